@@ -1,0 +1,37 @@
+from .bases import Basis as Basis
+from .bases import BSpline as BSpline
+from .bases import Legendre as Legendre
+from .columns.kinds import Categorical as Categorical
+from .columns.kinds import Continuous as Continuous
+from .columns.kinds import Discrete as Discrete
+from .columns.kinds import Periodic as Periodic
+from .datasets import penguins as penguins
+from .errors import AnovaSplineError as AnovaSplineError
+from .errors import ConvergenceError as ConvergenceError
+from .errors import DataError as DataError
+from .errors import NotIdentifiableError as NotIdentifiableError
+from .errors import PluginError as PluginError
+from .errors import TooLargeError as TooLargeError
+from .fitting import fit as fit
+from .fitting import fit_piecewise as fit_piecewise
+from .independence import independence_test as independence_test
+from .model.density import Density as Density
+from .model.distances import hellinger as hellinger
+from .model.distances import kl_divergence as kl_divergence
+from .model.model import Model as Model
+from .model.model import load as load
+from .partitions import Breaks as Breaks
+from .partitions import Irregular as Irregular
+from .partitions import Observed as Observed
+from .partitions import Partition as Partition
+from .partitions import Quantile as Quantile
+from .partitions import Regular as Regular
+from .penalties import Candidates as Candidates
+from .penalties import Penalty as Penalty
+from .registry import hookimpl as hookimpl
+from .registry import plugins as plugins
+from .registry import register as register
+from .terms import Search as Search
+from .terms import Terms as Terms
+
+__version__: str

@@ -1,0 +1,168 @@
+"""Piecewise polynomial bases: Stone's B-splines and Castellan's Legendre polynomials."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Integral
+
+import numpy as np
+
+from anovaspline.arrays import Floats, Ints, compiled
+from anovaspline.bases.basis import Basis
+from anovaspline.errors import DataError
+
+MAX_DEGREE = 9
+
+
+@compiled
+def evaluate_pieces(breaks: Floats, table: Floats, x: Floats) -> tuple[Ints, Floats]:
+    """Evaluate ``Σ_r table[piece, r, :] sʳ``, where s runs from 0 to 1 across each piece.
+
+    Pieces are closed on the left. Returns the piece (n,) and the values (n, width).
+    """
+    pieces, powers, width = table.shape
+    piece = np.zeros(len(x), dtype=np.int64)
+    # All points take each step of the bisection together, so that no branch depends on the data.
+    span = pieces
+    while span > 1:
+        half = span // 2
+        for i in range(len(x)):
+            piece[i] += half * (breaks[np.uint64(piece[i] + half)] <= x[i])
+        span -= half
+    values = np.empty((len(x), width))
+    for i in range(len(x)):
+        p = np.uint64(piece[i])
+        s = (x[i] - breaks[p]) / (breaks[p + np.uint64(1)] - breaks[p])
+        if powers == 4:  # Unrolled for cubics, the default.
+            for k in range(width):
+                high = table[p, 2, k] + s * table[p, 3, k]
+                values[i, k] = table[p, 0, k] + s * (table[p, 1, k] + s * high)
+        else:
+            for k in range(width):
+                total = 0.0
+                for r in range(powers - 1, -1, -1):
+                    total = total * s + table[p, r, k]
+                values[i, k] = total
+    return piece, values
+
+
+def check_degree(degree: object) -> None:
+    """Raise a `DataError` unless this is the degree of a supported polynomial."""
+    if not isinstance(degree, Integral) or not 0 <= int(degree) <= MAX_DEGREE:
+        raise DataError(f"The degree {degree!r} must be a whole number from 0 to {MAX_DEGREE}.")
+
+
+@dataclass(frozen=True)
+class BSpline(Basis):
+    """Splines of Stone's degree m with q continuous derivatives.
+
+    Parameters
+    ----------
+    degree
+        The degree m of each piece.
+    continuity
+        The number q of continuous derivatives. `None` is m − 1, and −1 allows jumps.
+
+    Examples
+    --------
+    >>> BSpline(degree=3).size(np.linspace(0, 1, 6))
+    8
+    """
+
+    degree: int = 3
+    continuity: int | None = None
+
+    def __post_init__(self) -> None:
+        check_degree(self.degree)
+        if self.continuity is not None and self.continuity not in range(-1, self.degree):
+            raise DataError(
+                f"BSpline(continuity={self.continuity!r}) must be a whole number from -1 to "
+                f"degree - 1 = {self.degree - 1}."
+            )
+
+    @property
+    def multiplicity(self) -> int:
+        """How many times each interior break is a knot: m − q."""
+        return 1 if self.continuity is None else self.degree - self.continuity
+
+    def size(self, breaks: Floats) -> int:
+        return self.degree + 1 + self.multiplicity * (len(breaks) - 2)
+
+    def evaluate(self, breaks: Floats, x: Floats) -> tuple[Ints, Floats]:
+        piece, values = evaluate_pieces(breaks, self.polynomials(breaks), x)
+        return (piece if self.multiplicity == 1 else piece * self.multiplicity), values
+
+    def polynomials(self, breaks: Floats) -> Floats:
+        """The table for `evaluate_pieces`, of shape (pieces, m + 1 powers, m + 1 functions)."""
+        return _cox_de_boor(breaks.tobytes(), self.degree, self.multiplicity)
+
+
+@lru_cache(maxsize=512)
+def _cox_de_boor(packed_breaks: bytes, degree: int, multiplicity: int) -> Floats:
+    """The Cox–de Boor recursion, carried out on polynomials in each piece's own coordinate."""
+    breaks = np.frombuffer(packed_breaks)
+    interior = np.repeat(breaks[1:-1], multiplicity)
+    knots = np.r_[[breaks[0]] * (degree + 1), interior, [breaks[-1]] * (degree + 1)]
+    left, h = breaks[:-1, None], np.diff(breaks)[:, None]
+    last = degree + multiplicity * np.arange(len(h))  # The last knot at each piece's left end.
+    table = np.zeros((len(h), degree + 1, degree + 1))
+    table[:, 0, 0] = 1
+    for m in range(1, degree + 1):
+        lower, table = table, np.zeros_like(table)
+        for k in range(m):
+            start, end = knots[last - m + 1 + k, None], knots[last + 1 + k, None]
+            rising = lower[:, :, k] * (left - start) / (end - start)
+            rising[:, 1:] += lower[:, :-1, k] * h / (end - start)
+            table[:, :, k] += lower[:, :, k] - rising
+            table[:, :, k + 1] += rising
+    return table
+
+
+@dataclass(frozen=True)
+class Legendre(Basis):
+    """Legendre polynomials on each piece, with no continuity between pieces.
+
+    Pieces are closed on the right, as in R's ``histogram``.
+
+    Parameters
+    ----------
+    degree
+        One degree for all pieces, or a degree for each.
+    """
+
+    degree: int | tuple[int, ...] = 3
+
+    def __post_init__(self) -> None:
+        if isinstance(self.degree, list):
+            object.__setattr__(self, "degree", tuple(self.degree))
+        for degree in self.degree if isinstance(self.degree, tuple) else [self.degree]:
+            check_degree(degree)
+
+    def _widths(self, breaks: Floats) -> Ints:
+        if isinstance(self.degree, tuple) and len(self.degree) != len(breaks) - 1:
+            raise DataError(
+                f"Legendre has {len(self.degree)} degrees for {len(breaks) - 1} pieces. "
+                "Give one degree, or one for each piece."
+            )
+        return np.broadcast_to(self.degree, len(breaks) - 1) + 1
+
+    def size(self, breaks: Floats) -> int:
+        return int(self._widths(breaks).sum())
+
+    def evaluate(self, breaks: Floats, x: Floats) -> tuple[Ints, Floats]:
+        widths = self._widths(breaks)
+        width, starts = widths.max(), np.cumsum(widths) - widths
+        first = np.minimum(starts, widths.sum() - width)
+        shifted = np.array(  # P_k(2s − 1) = Σ_r shifted[r, k] sʳ
+            [
+                [(-1) ** (k + r) * math.comb(k, r) * math.comb(k + r, r) for k in range(width)]
+                for r in range(width)
+            ],
+            dtype=float,
+        )
+        k = np.arange(width) - (starts - first)[:, None]
+        table = shifted[:, k].transpose(1, 0, 2) * ((k >= 0) & (k < widths[:, None]))[:, None]
+        # Moving each break up by one float closes the pieces on the right.
+        closed = np.r_[breaks[0], np.nextafter(breaks[1:], np.inf)]
+        piece, values = evaluate_pieces(closed, np.ascontiguousarray(table), x)
+        return first[piece], values
