@@ -1,0 +1,1 @@
+"""From a table to axes: column kinds, encoding, the bounded sample and base measures."""

@@ -1,0 +1,169 @@
+"""Between a column's own values and the floats that the core computes with."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.arrays import Floats
+from anovaspline.columns.kinds import Categorical, Kind, Periodic, plain
+from anovaspline.columns.tables import as_array
+from anovaspline.errors import DataError
+
+Storage: TypeAlias = Literal[
+    "float", "integer", "datetime", "timedelta", "boolean", "text", "category", "ordered"
+]
+OTHER, MISSING = "(other)", "(missing)"
+UNSEEN = -1.0
+
+_INFERRED: dict[str, Storage] = {
+    "integer": "integer",
+    "floating": "float",
+    "mixed-integer-float": "float",
+    "decimal": "float",
+    "empty": "float",
+    "boolean": "boolean",
+    **dict.fromkeys(["datetime", "datetime64", "date"], "datetime"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "timedelta"),
+}
+
+
+def storage_of(name: str, values: Any) -> Storage:
+    """How a column's values are stored, looking inside arrays of Python objects."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return "ordered" if values.dtype.ordered else "category"
+    if values.dtype.kind == "c":
+        raise DataError(f"Column {name!r} is complex. Split it into real and imaginary parts.")
+    return _INFERRED.get(pd.api.types.infer_dtype(values, skipna=True), "text")
+
+
+def factorize(name: str, values: Any) -> tuple[Any, list[Any]]:
+    """Codes (−1 for an empty cell) and the labels that they stand for."""
+    try:
+        codes, labels = pd.factorize(values)
+    except TypeError as error:
+        raise DataError(
+            f"Column {name!r} holds values that cannot be labels ({error}). "
+            "Convert them to text, or leave the column out."
+        ) from error
+    return codes, [plain(label) for label in labels]
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One column's encoding.
+
+    Numbers stay themselves, times become seconds and labels become their positions among the
+    levels. An empty cell is NaN, and an unknown label is `UNSEEN`.
+    """
+
+    name: str
+    kind: Kind
+    storage: Storage
+    timezone: str | None = None
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        """What each code of a categorical column stands for. Other columns have none."""
+        if not isinstance(self.kind, Categorical):
+            return []
+        extra = [OTHER] * self.kind.other + [None] * self.kind.missing_level
+        return [*(self.kind.levels or ()), *extra]
+
+    def encode(self, values: Any, wrap: bool = True) -> Floats:
+        """The column as floats, of shape (n,). Periodic values `wrap` into one period."""
+        if isinstance(self.kind, Categorical):
+            return self._codes(values, self.kind)
+        y = self._numbers(values)
+        return self.wrap(y) if wrap else y
+
+    def wrap(self, y: Floats) -> Floats:
+        """Periodic values moved into one period, and any others as they are."""
+        if not isinstance(self.kind, Periodic):
+            return y
+        with np.errstate(invalid="ignore"):
+            wrapped = self.kind.start + (y - self.kind.start) % self.kind.period
+        return np.where(np.isinf(y), y, wrapped)
+
+    def encode_one(self, value: Any) -> float:
+        """A single value as a float."""
+        return float(self.encode(as_array([value]))[0])
+
+    def decode(self, y: Floats) -> Any:
+        """Floats as an array of the column's own type."""
+        if self.labels:
+            labels = pd.Series(self.labels)
+            values = labels.array.take(np.nan_to_num(y, nan=-1).astype(int), allow_fill=True)
+            if self.storage in ("category", "ordered"):
+                return pd.Categorical(values, labels.dropna(), ordered=self.storage == "ordered")
+            return as_array(pd.Series(values))
+        if self.storage in ("datetime", "timedelta"):
+            span = pd.to_timedelta(_to_int64(y * 1e6), unit="us").where(np.isfinite(y))
+            if self.storage == "timedelta":
+                return span.array
+            utc = span + pd.Timestamp(0).as_unit("us")
+            return (
+                utc.tz_localize("UTC").tz_convert(self.timezone) if self.timezone else utc
+            ).array
+        return y
+
+    def coordinates(self, y: Floats) -> Any:
+        """Like `decode`, as a plain NumPy array that xarray and netCDF accept. Times are in UTC."""
+        if not self.labels:
+            return np.asarray(replace(self, timezone=None).decode(y))
+        labels = [MISSING if label is None else label for label in self.labels]
+        uniform = len({type(label) for label in labels}) == 1
+        known = np.array(labels if uniform else list(map(str, labels)))
+        if (y == UNSEEN).any():
+            raise DataError(f"Column {self.name!r} has only the levels {labels}. Use those.")
+        return known[y.astype(int)]
+
+    def decode_draws(self, y: Floats) -> Any:
+        """Like `decode`, and whole numbers for a column that held integers."""
+        if self.storage != "integer" or self.labels:
+            return self.decode(y)
+        return _to_int64(self.wrap(np.round(y)))
+
+    def _codes(self, values: Any, kind: Categorical) -> Floats:
+        levels = kind.levels or ()
+        # Text matches too, so that "3" from a file finds the level 3.
+        position = {str(level): k for k, level in enumerate(levels)}
+        position |= {level: k for k, level in enumerate(levels)}
+        unknown = len(levels) if kind.other else UNSEEN
+        empty = len(self.labels) - 1 if kind.missing_level else np.nan
+        codes, labels = factorize(self.name, values)
+        found = [position.get(label, position.get(str(label), unknown)) for label in labels]
+        return np.array([*found, empty], dtype=float)[codes]
+
+    def _numbers(self, values: Any) -> Floats:
+        if self.storage in ("float", "integer") and values.dtype.kind in "fiub":
+            if isinstance(values, np.ndarray):
+                return np.asarray(values, dtype=float)
+            return values.to_numpy(dtype=float, na_value=np.nan)
+        series = pd.Series(values)
+        if self.storage == "datetime":
+            expected = "a date, such as 2024-12-31"
+            parsed = pd.to_datetime(series, errors="coerce", format="ISO8601")
+            if parsed.dt.tz is None:  # A time without a zone is read on the column's own clock.
+                parsed = parsed.dt.tz_localize(self.timezone or "UTC", ambiguous=True)
+            parsed = (parsed - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(seconds=1)
+        elif self.storage == "timedelta":
+            expected = "a duration"
+            parsed = pd.to_timedelta(series, errors="coerce") / pd.Timedelta(seconds=1)
+        else:
+            expected = "a number"
+            parsed = pd.to_numeric(series.astype(object), errors="coerce")
+        wrong_type = self.storage == "timedelta" and series.dtype.kind in "fiu"
+        if (bad := series[(parsed.isna() | wrong_type) & series.notna()]).size:
+            raise DataError(
+                f"Column {self.name!r} holds {plain(bad.iloc[0])!r}, which is not {expected}. "
+                "Correct it, or leave the cell empty."
+            )
+        return parsed.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _to_int64(y: Floats) -> Any:
+    # A draw from a very heavy tail can pass the largest integer.
+    return np.round(np.clip(np.nan_to_num(y), -(2.0**62), 2.0**62)).astype(np.int64)

@@ -1,0 +1,221 @@
+"""Base measures: one column's distribution before the splines reshape it.
+
+Each is a body cut into fine cells, with a Pareto tail on every unbounded side.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from anovaspline.arrays import Floats, gauss_legendre
+from anovaspline.bases.polynomials import evaluate_pieces
+from anovaspline.columns.scales import Scale
+
+_CELLS = 1536
+_LARGEST = 1e300
+
+
+@dataclass(frozen=True)
+class Tail:
+    """P(beyond distance d) = mass · (1 + d / scale)^(−index). A bounded side has no mass."""
+
+    mass: float = 0.0
+    scale: float = 1.0
+    index: float = 5.0
+
+    def _log_reach(self, d: Floats) -> Floats:
+        return np.log(self.scale + d) - np.log(self.scale)
+
+    def log_density(self, d: Floats) -> Floats:
+        """The log density at distance d."""
+        if not self.mass:
+            return np.full_like(d, -np.inf)
+        return np.log(self.mass * self.index / self.scale) - (self.index + 1) * self._log_reach(d)
+
+    def beyond(self, d: Floats) -> Floats:
+        """The mass beyond distance d."""
+        return self.mass * np.exp(-self.index * self._log_reach(d))
+
+    def distance(self, mass: Floats) -> Floats:
+        """The inverse of `beyond`."""
+        with np.errstate(divide="ignore", over="ignore"):
+            return self.scale * ((mass / self.mass) ** (-1 / self.index) - 1)
+
+    def moments(self) -> tuple[float, float]:
+        """The mean and variance of the distance, which may be infinite."""
+        if not self.mass:
+            return 0.0, 0.0
+        mean = self.scale / (self.index - 1) if self.index > 1 else np.inf
+        return mean, mean**2 * self.index / (self.index - 2) if self.index > 2 else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Measure(ABC):
+    """A probability distribution on the line or on the integers."""
+
+    left: Tail
+    right: Tail
+    on_integers: ClassVar[bool] = False
+
+    @abstractmethod
+    def log_density(self, y: Floats) -> Floats:
+        """The log density, or the log probability on the integers."""
+
+    @property
+    @abstractmethod
+    def body(self) -> tuple[Floats, Floats, Floats]:
+        """The cells' edges (K + 1,), and two quadrature points and masses in each (K, 2)."""
+
+    def snap(self, y: Floats) -> Floats:
+        """The edge that separates values up to y from those above."""
+        return np.floor(y) + 0.5 if self.on_integers else y
+
+    @cached_property
+    def _cumulative(self) -> tuple[Floats, Floats]:
+        masses = self.body[2].sum(axis=1)
+        below = np.cumsum(np.r_[self.left.mass, masses])
+        return below, np.cumsum(np.r_[self.right.mass, masses[::-1]])[::-1]
+
+    def cdf(self, y: Floats) -> Floats:
+        """P(Y ≤ y)."""
+        return _mass_up_to(self.snap(y), self.body[0], self._cumulative[0], self.left, self.right)
+
+    def sf(self, y: Floats) -> Floats:
+        """P(Y > y), accurate however small."""
+        edges, above = -self.body[0][::-1], self._cumulative[1][::-1]
+        return _mass_up_to(-self.snap(y), edges, above, self.right, self.left)
+
+    @cached_property
+    def _inverse(self) -> tuple[Floats, Floats]:
+        edges, below = self.body[0], self._cumulative[0]
+        cells = np.flatnonzero(np.diff(below) > 0)
+        lines = np.stack([edges[cells], np.diff(edges)[cells]], axis=1)
+        return np.r_[below[cells], below[-1]], lines[:, :, None].copy()
+
+    def ppf(self, v: Floats) -> Floats:
+        """The least y with P(Y ≤ y) ≥ v."""
+        below, lines = self._inverse
+        y = evaluate_pieces(below, lines, np.clip(v, below[0], below[-1]))[1][:, 0]
+        if self.left.mass and (low := v < below[0]).any():
+            y[low] -= self.left.distance(v[low])
+        if self.right.mass and (high := v > 1 - self.right.mass).any():
+            y[high] += self.right.distance(1 - v[high])
+        if not self.on_integers:
+            return y
+        edges = self.body[0]
+        least = -np.inf if self.left.mass else edges[0] + 0.5
+        return np.maximum(np.ceil(y - 0.5), least) + 0.0
+
+    @cached_property
+    def points(self) -> tuple[Floats, Floats, Floats]:
+        """The measure as increasing points: their values, masses, and the variance each hides."""
+        edges, y, masses = self.body
+        (below, low_variance), (above, high_variance) = self.left.moments(), self.right.moments()
+        y = np.r_[edges[0] - below, y.ravel(), edges[-1] + above]
+        masses = np.r_[self.left.mass, masses.ravel(), self.right.mass]
+        variances = np.r_[low_variance, np.zeros(len(y) - 2), high_variance]
+        keep = masses > 1 / _LARGEST
+        return y[keep], masses[keep], variances[keep]
+
+
+def _mass_up_to(y: Floats, edges: Floats, cumulative: Floats, near: Tail, far: Tail) -> Floats:
+    inside = np.interp(y, edges, cumulative)
+    before = near.beyond(np.maximum(edges[0] - y, 0))
+    after = 1 - far.beyond(np.maximum(y - edges[-1], 0))
+    return np.where(y < edges[0], before, np.where(y > edges[-1], after, inside))
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Measure):
+    """log m(y) = g(t) + power · log(unit · dt/dy) on [`lower`, `upper`], where t = `scale`(y).
+
+    g is a piecewise polynomial, given as `breaks` in t and a table for `evaluate_pieces`.
+    """
+
+    lower: float
+    upper: float
+    scale: Scale
+    power: float
+    breaks: Floats
+    polynomials: Floats
+
+    @classmethod
+    def normalised(
+        cls,
+        ends: tuple[float, float],
+        tails: tuple[Tail | None, Tail | None],
+        scale: Scale,
+        power: float,
+        breaks: Floats,
+        polynomials: Floats,
+    ) -> "Smooth":
+        """The measure of mass 1 with this shape. Tails of the given shapes join it continuously."""
+        raw = cls(Tail(), Tail(), *ends, scale, power, breaks, polynomials)
+        heights = np.exp(np.maximum(raw.log_density(np.array(ends)), -500 - np.log(scale.unit)))
+        masses = [h * t.scale / t.index if t else 0.0 for h, t in zip(heights, tails, strict=True)]
+        total = raw._masses(4)[2].sum() + sum(masses)
+        left, right = (
+            Tail(float(mass / total), tail.scale, tail.index) if tail else Tail()
+            for mass, tail in zip(masses, tails, strict=True)
+        )
+        shifted = polynomials.copy()
+        shifted[:, 0] -= np.log(total)
+        return cls(left, right, *ends, scale, power, breaks, shifted)
+
+    def log_density(self, y: Floats) -> Floats:
+        inside = np.minimum(np.maximum(y, self.lower), self.upper)
+        values = evaluate_pieces(self.breaks, self.polynomials, self.scale.forward(inside))[1][:, 0]
+        if self.scale.bent:
+            values += self.power * self.scale.log_slope(inside)
+        if np.count_nonzero(inside != y):
+            low, high = y < self.lower, y > self.upper
+            values[low] = self.left.log_density(self.lower - y[low])
+            values[high] = self.right.log_density(y[high] - self.upper)
+        return values
+
+    def _masses(self, order: int) -> tuple[Floats, Floats, Floats]:
+        widths = np.diff(self.breaks)
+        cuts = np.maximum(np.round(_CELLS * widths / widths.sum()), 12)
+        edges = np.interp(np.arange(cuts.sum() + 1), np.r_[0, np.cumsum(cuts)], self.breaks)
+        t, weights = gauss_legendre(edges, order)
+        y = self.scale.inverse(t)
+        log_density = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]
+        log_density += (self.power - 1) * self.scale.log_slope(y) + np.log(self.scale.unit)
+        y_edges = np.r_[self.lower, self.scale.inverse(edges[1:-1]), self.upper]
+        return y_edges, y.reshape(-1, order), (weights * np.exp(log_density)).reshape(-1, order)
+
+    @cached_property
+    def body(self) -> tuple[Floats, Floats, Floats]:
+        return self._masses(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice(Measure):
+    """A distribution on the integers, uniform within cells whose `edges` are half-integers."""
+
+    edges: Floats
+    masses: Floats
+    on_integers: ClassVar[bool] = True
+
+    def log_density(self, y: Floats) -> Floats:
+        cell = np.clip(np.searchsorted(self.edges, y) - 1, 0, len(self.masses) - 1)
+        values = np.log(self.masses / np.diff(self.edges))[cell]
+        for tail, d in ((self.left, self.edges[0] - y), (self.right, y - self.edges[-1])):
+            if (out := (d > 0) & np.isfinite(d)).any():
+                # The tail's mass over a unit cell, without subtracting two tiny numbers.
+                near = tail.scale + np.maximum(d[out] - 0.5, 0)
+                share = -np.expm1(-tail.index * np.log1p(1 / near))
+                values[out] = tail.log_density(near - tail.scale) + np.log(
+                    share * near / tail.index
+                )
+        return np.where((y == np.round(y)) & np.isfinite(y), values, -np.inf)
+
+    @cached_property
+    def body(self) -> tuple[Floats, Floats, Floats]:
+        widths = np.diff(self.edges)[:, None]
+        # Two points with the mean and variance of the integers in the cell.
+        y = self.edges[:-1, None] + widths / 2 + np.sqrt((widths**2 - 1) / 12) * [-1, 1]
+        return self.edges, y, np.repeat(self.masses[:, None] / 2, 2, axis=1)

@@ -1,0 +1,173 @@
+"""The first pass over a table: each column's storage, empty cells and labels."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.arrays import Floats
+from anovaspline.columns.encoding import Codec, Storage, factorize, storage_of
+from anovaspline.columns.kinds import Categorical, Continuous, Kind, plain
+from anovaspline.columns.tables import Chunk, Source, length
+from anovaspline.errors import DataError, TooLargeError
+
+MAX_LEVELS = 1000
+_MAX_LABELS = 200_000  # Past this many, labels are no longer counted.
+_RARE = 5
+_LABELLED = ("boolean", "text", "category", "ordered")
+LEAVE_OUT = "Leave it out: drop it from the table (--drop on the command line)"
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """The names of the columns that hold counts and weights, if any."""
+
+    counts: str | None = None
+    weights: str | None = None
+
+    def of(self, chunk: Chunk) -> Floats:
+        """For each row with count c and weight w, (c, c·w, c·w²). Shape (3, n)."""
+        if self.counts is None and self.weights is None:
+            return np.broadcast_to(1.0, (3, length(chunk)))
+        c, w = _multiplier(chunk, self.counts), _multiplier(chunk, self.weights)
+        if (fractional := c[c != np.round(c)]).size:
+            raise DataError(
+                f"The counts {self.counts!r} include {fractional[0]}, which is not a whole "
+                "number. Pass them as weights= instead."
+            )
+        return np.stack([c * (w > 0), c * w, c * w * w])
+
+
+def _multiplier(chunk: Chunk, name: str | None) -> Floats:
+    if name is None:
+        return np.ones(length(chunk))
+    values = Codec(name, Continuous(), "float").encode(chunk[name])
+    if (bad := values[~(np.isfinite(values) & (values >= 0))]).size:
+        raise DataError(f"{name!r} includes {bad[0]}. Counts and weights must be finite and ≥ 0.")
+    return values
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Totals that merge across chunks. Labels are counted in complete rows only."""
+
+    rows: int
+    incomplete: int
+    empty: Counter[str]
+    storages: dict[str, set[Storage]]
+    labels: dict[str, Counter[Any]]
+
+    def merge(self, other: "Survey") -> "Survey":
+        labels = dict(other.labels)
+        for name, seen in self.labels.items():
+            labels[name] = seen if len(seen) > _MAX_LABELS else seen + labels.get(name, Counter())
+        return Survey(
+            self.rows + other.rows,
+            self.incomplete + other.incomplete,
+            self.empty + other.empty,
+            {name: found | other.storages[name] for name, found in self.storages.items()},
+            labels,
+        )
+
+    def why_dropped(self) -> str:
+        """A sentence on the incomplete rows."""
+        cells = ", ".join(f"{name!r} ({k:,})" for name, k in self.empty.most_common(10))
+        return f"{self.incomplete:,} of {self.rows:,} rows have empty cells, in {cells}."
+
+
+def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk: Chunk) -> Survey:
+    counts = weighting.of(chunk)[0]
+    incomplete = np.zeros(length(chunk), dtype=bool)
+    empty: Counter[str] = Counter()
+    storages: dict[str, set[Storage]] = {}
+    for name, kind in kinds.items():
+        blank = np.asarray(pd.isna(chunk[name]))
+        storages[name] = set() if blank.all() else {storage_of(name, chunk[name])}
+        if blank.any() and not (isinstance(kind, Categorical) and kind.missing_level):
+            empty[name] = int(counts[blank].sum())
+            incomplete |= blank
+    labels: dict[str, Counter[Any]] = {}
+    for name, kind in kinds.items():
+        if isinstance(kind, Categorical) or (kind is None and storages[name] & set(_LABELLED)):
+            codes, found = factorize(name, chunk[name])
+            totals = np.bincount(codes + 1, counts * ~incomplete, len(found) + 1)[1:]
+            labels[name] = Counter()
+            for label, total in zip(found, totals, strict=True):
+                labels[name][label] += int(total)
+            labels[name] = +labels[name]
+    return Survey(int(counts.sum()), int(counts[incomplete].sum()), +empty, storages, labels)
+
+
+def survey(
+    source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, missing: str
+) -> tuple[list[Codec], Survey]:
+    """Pass over the rows, apply the policy for `missing` cells, and settle each encoding."""
+    if missing not in ("auto", "drop", "raise"):
+        raise DataError(f"missing={missing!r} must be 'auto', 'drop' or 'raise'.")
+    found = source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
+    if found.incomplete > {"auto": found.rows / 5, "drop": np.inf, "raise": 0}[missing]:
+        raise DataError(
+            f"{found.why_dropped()} Leave those columns out, fill them in, or pass "
+            "missing='drop' to fit the complete rows."
+        )
+    if (complete := found.rows - found.incomplete) < 2:
+        raise DataError(f"The table has {complete} complete rows. A density needs at least 2.")
+    head = source.head()
+    return [_codec(name, kind, found, head[name]) for name, kind in kinds.items()], found
+
+
+def _codec(name: str, kind: Kind | None, found: Survey, values: Any) -> Codec:
+    storages = found.storages[name] or {"text"}
+    if len(storages) > 1 and storages != {"float", "integer"}:
+        raise DataError(f"Column {name!r} mixes {sorted(storages)} values. Give it one type.")
+    storage = min(storages)
+    if name in found.labels:
+        if kind is None and storage == "text":
+            _check_text(name, found.labels[name])
+        declared = kind if isinstance(kind, Categorical) else Categorical()
+        order = values.dtype.categories if storage in ("category", "ordered") else ()
+        kind = _with_levels(name, declared, found.labels[name], [plain(v) for v in order])
+    zone = getattr(pd.Series(values[:1]).infer_objects().dtype, "tz", None)
+    return Codec(name, kind or Continuous(), storage, None if zone is None else str(zone))
+
+
+def _check_text(name: str, seen: Counter[Any]) -> None:
+    """Refuse text that is plainly not a set of categories."""
+    labels = pd.Series(list(seen), dtype=object)
+    numeric = pd.to_numeric(labels, errors="coerce").notna()
+    if len(seen) > 20 and numeric.mean() > 0.8:
+        example = labels.iloc[int(numeric.argmin())]
+        raise DataError(
+            f"Column {name!r} holds numbers as text, such as {example!r}. Convert it to numbers, "
+            "or declare it asp.Categorical() if they are labels."
+        )
+    if len(seen) >= 10 and len(seen) == seen.total():
+        raise DataError(
+            f"Column {name!r} has a different value in each row, such as {labels.iloc[0]!r}, so "
+            f"it looks like an identifier. {LEAVE_OUT}."
+        )
+
+
+def _with_levels(
+    name: str, kind: Categorical, seen: Counter[Any], order: Sequence[Any]
+) -> Categorical:
+    if kind.levels is None:
+        position = {level: k for k, level in enumerate(order)}
+        levels = sorted(seen, key=lambda v: (position.get(v, 0), isinstance(v, str), v))
+        if kind.other:
+            ranked = sorted(levels, key=lambda v: -seen[v])[: MAX_LEVELS - 1]
+            common = {v for v in ranked if seen[v] >= _RARE} or set(ranked[:1])
+            levels = [v for v in levels if v in common]
+        if not levels:
+            raise DataError(f"Column {name!r} is empty. {LEAVE_OUT}.")
+        kind = replace(kind, levels=levels)
+    if len(kind.levels or ()) > MAX_LEVELS:
+        raise TooLargeError(
+            f"Column {name!r} has {len(kind.levels or ()):,} levels, and the limit is "
+            f"{MAX_LEVELS:,}. {LEAVE_OUT}, or pool rare levels with asp.Categorical(other=True)."
+        )
+    return kind

@@ -1,0 +1,164 @@
+"""Any supported table as named columns, and a pass over its rows in chunks."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.errors import DataError
+
+Chunk: TypeAlias = dict[str, Any]  # One-dimensional NumPy or pandas arrays of one length.
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+CHUNK_ROWS = 1 << 17
+
+
+def thread_count() -> int:
+    """``OMP_NUM_THREADS`` if it is set, as for BLAS, or else the cores, up to eight."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(setting), 1) if setting.isdecimal() else min(os.cpu_count() or 1, 8)
+
+
+def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+    """`map` on a few threads, in order, with a bounded number of items in flight."""
+    threads = thread_count()
+    if threads == 1 or (isinstance(items, Sequence) and len(items) <= 1):
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[_Out]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Rows that can be passed over more than once."""
+
+    def head(self) -> Chunk:
+        """A chunk, possibly empty, that shows the columns and their types."""
+
+    def fold(self, function: Callable[[Chunk], _Out], merge: Callable[[_Out, _Out], _Out]) -> _Out:
+        """Apply `function` to every chunk, and merge the results in a fixed order."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A source whose `chunks` are produced afresh on each pass, from memory or from a file."""
+
+    chunks: Callable[[], Iterable[Chunk]]
+
+    def head(self) -> Chunk:
+        return next(iter(self.chunks()))
+
+    def fold(self, function: Callable[[Chunk], _Out], merge: Callable[[_Out, _Out], _Out]) -> _Out:
+        return reduce(merge, in_threads(function, self.chunks()))
+
+
+def length(chunk: Chunk) -> int:
+    """The number of rows."""
+    return len(next(iter(chunk.values()))) if chunk else 0
+
+
+def split(chunk: Chunk, size: int = CHUNK_ROWS) -> list[Chunk]:
+    """Views of at most `size` rows each; at least one, even of an empty table."""
+    if length(chunk) <= size:
+        return [chunk]
+    starts = range(0, length(chunk), size)
+    return [{name: values[i : i + size] for name, values in chunk.items()} for i in starts]
+
+
+def library_of(data: object) -> str:
+    """The package that defines the table's type, found without importing it."""
+    return type(data).__module__.partition(".")[0]
+
+
+def as_chunk(data: Any) -> Chunk:
+    """The columns of an in-memory table, by name as text. Nothing is copied that need not be."""
+    pairs = [(str(name), as_array(values)) for name, values in _named_columns(data)]
+    chunk = dict(pairs)
+    if len(chunk) < len(pairs):
+        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise DataError(f"More than one column is named {name!r}. Rename them.")
+    for name, values in pairs:
+        if values.ndim != 1 or len(values) != length(chunk):
+            raise DataError(
+                f"Column {name!r} has shape {values.shape}, where the table has "
+                f"{length(chunk)} rows. Give one value for each row."
+            )
+    return chunk
+
+
+def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(data, pd.DataFrame | Mapping):
+        return data.items()
+    library = library_of(data)
+    if library == "xarray" and hasattr(data, "data_vars"):
+        return ((name, variable.to_numpy()) for name, variable in data.data_vars.items())
+    if library in ("polars", "pyarrow"):
+        import narwhals as nw
+
+        table = nw.from_native(data, allow_series=True, pass_through=True)
+        table = table.collect() if isinstance(table, nw.LazyFrame) else table
+        if isinstance(table, nw.Series | nw.DataFrame):
+            columns = [table] if isinstance(table, nw.Series) else table.iter_columns()
+            return ((series.name or "x0", _from_narwhals(series)) for series in columns)
+    if isinstance(data, pd.Series | pd.Index):
+        return [("x0" if data.name is None else data.name, data)]
+    if isinstance(data, list | tuple) and data and not np.isscalar(data[0]):
+        return pd.DataFrame(data).rename(columns=_positional).items()
+    array = as_array(data)
+    if array.dtype.names:
+        return ((name, array[name]) for name in array.dtype.names)
+    if array.ndim > 2 or library == "scipy" or isinstance(data, str | os.PathLike | None):
+        raise DataError(
+            f"A {type(data).__name__} of shape {np.shape(data)} is not a table. Pass a "
+            "DataFrame, a dict of columns, or a dense array of one or two dimensions."
+        )
+    return ((f"x{j}", column) for j, column in enumerate([array] if array.ndim == 1 else array.T))
+
+
+def _positional(name: Any) -> Any:
+    return f"x{name}" if isinstance(name, int) else name
+
+
+def as_array(values: Any) -> Any:
+    """A NumPy array, or a pandas array for the types that NumPy lacks."""
+    if isinstance(values, pd.Series | pd.Index):
+        return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if isinstance(values, np.ma.MaskedArray):
+        return as_array(pd.Series(values))
+    if isinstance(values, np.ndarray):
+        return np.atleast_1d(np.asarray(values))
+    if isinstance(values, pd.api.extensions.ExtensionArray):
+        return values
+    if isinstance(values, list | tuple):
+        return as_array(pd.Series(values))  # Unlike NumPy, this keeps NaN among text as missing.
+    return np.atleast_1d(values)
+
+
+def _from_narwhals(series: Any) -> Any:
+    import narwhals as nw
+
+    if series.dtype == nw.Categorical or series.dtype == nw.Enum:
+        # to_numpy would turn the nulls of a pyarrow dictionary into real categories.
+        levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
+        ordered = nw.is_ordered_categorical(series)
+        return pd.Categorical(series.to_list(), categories=levels, ordered=ordered)
+    if series.dtype.is_integer() and series.null_count():
+        return pd.array(series.to_list(), dtype="Int64")
+    if series.dtype == nw.Datetime and series.dtype.time_zone:
+        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.DatetimeIndex(utc, tz="UTC").tz_convert(series.dtype.time_zone).array
+    return series.to_numpy()

@@ -1,0 +1,1 @@
+"""Axes × terms: tensor-product spaces, their sums over rows, and identifiability."""

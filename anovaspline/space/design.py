@@ -1,0 +1,127 @@
+"""The tensor-product design at some rows, which is never formed as a matrix.
+
+The two row kernels live here: `scatter` sums the basis over rows for the likelihood, and `gather`
+sums it against coefficients for the log density.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from anovaspline.arrays import Bools, Floats, Ints, compiled, row_products
+from anovaspline.columns.axis import Axis
+
+Subset: TypeAlias = tuple[int, ...]  # Positions of columns, in increasing order.
+BLOCK_ROWS = 1 << 14  # The runs of this many rows stay in the processor's cache.
+
+_U = np.uint64  # Unsigned indices spare numba the check for negative ones.
+_NO_STEP = np.zeros(1, dtype=np.int64)
+
+
+@compiled
+def _gather(
+    f: Ints, steps: Ints, u: Floats, g: Ints, v: Floats, h: Ints, w: Floats, θ: Floats, out: Floats
+) -> None:
+    cubic = v.shape[1] == 4 and w.shape[1] == 4
+    for i in range(len(out)):
+        total = 0.0
+        for a in range(len(steps)):
+            x, y, z = _U(f[i] + steps[a]), _U(g[i]), _U(h[i])
+            if cubic:  # The same sum with constant bounds, which the compiler unrolls.
+                for c in range(4):
+                    inner = 0.0
+                    for b in range(4):
+                        inner += v[i, b] * θ[x, y + _U(b), z + _U(c)]
+                    total += u[i, a] * w[i, c] * inner
+            else:
+                for b in range(v.shape[1]):
+                    for c in range(w.shape[1]):
+                        total += u[i, a] * v[i, b] * w[i, c] * θ[x, y + _U(b), z + _U(c)]
+        out[i] += total
+
+
+@compiled
+def _scatter(
+    f: Ints, steps: Ints, u: Floats, g: Ints, v: Floats, h: Ints, w: Floats, m: Floats, out: Floats
+) -> None:
+    for i in range(len(m)):
+        for a in range(len(steps)):
+            x, y, z = _U(f[i] + steps[a]), _U(g[i]), _U(h[i])
+            for b in range(v.shape[1]):
+                weight = m[i] * u[i, a] * v[i, b]
+                for c in range(w.shape[1]):
+                    out[x, y + _U(b), z + _U(c)] += weight * w[i, c]
+
+
+class Design:
+    """The bases of some axes at the rows y, of shape (columns, n)."""
+
+    def __init__(self, axes: Sequence[Axis], y: Floats) -> None:
+        self.axes, self.y, self.n = axes, y, y.shape[1]
+        self._runs: dict[int, tuple[Ints, Floats]] = {}
+        self._constant: tuple[Ints, Floats] = np.zeros(self.n, dtype=np.int64), np.ones((self.n, 1))
+
+    def runs(self, j: int) -> tuple[Ints, Floats]:
+        """Axis j's runs of non-zero entries."""
+        if j not in self._runs:
+            self._runs[j] = self.axes[j].runs(self.y[j])
+        return self._runs[j]
+
+    def with_column(self, j: int, y: Floats) -> "Design":
+        """The design with other values in column j."""
+        other = copy.copy(self)
+        other._runs = self._runs | {j: self.axes[j].runs(y)}
+        return other
+
+    def adopt(self, j: int, other: "Design", rows: Bools) -> None:
+        """Take column j from another design, in some of the rows."""
+        index = np.flatnonzero(rows)
+        for mine, theirs in zip(self.runs(j), other.runs(j), strict=True):
+            mine[index] = theirs.take(index, axis=0)
+
+    def _product(self, term: Subset) -> tuple[Ints, Ints, Floats]:
+        """A term's non-zero entries: the first's flat index, the others' steps, and all values."""
+        if len(term) <= 1:
+            first, values = self.runs(term[0]) if term else self._constant
+            return first, np.arange(values.shape[1]) if term else _NO_STEP, values
+        first, steps = self._constant[0], _NO_STEP
+        for j in term:
+            start, values = self.runs(j)
+            first = first * self.axes[j].size + start
+            steps = (steps[:, None] * self.axes[j].size + np.arange(values.shape[1])).ravel()
+        return first, steps, row_products([self.runs(j)[1] for j in term])
+
+    def _arguments(self, term: Subset) -> tuple[Ints, Ints, Floats, Ints, Floats, Ints, Floats]:
+        """Any term as three axes: all but its last two as one, and then those two."""
+        middle = self.runs(term[-2]) if len(term) > 1 else self._constant
+        leading, last = self._product(term[:-2]), self.runs(term[-1])
+        return leading + middle + last
+
+    def gather(self, term: Subset, tensor: Floats, out: Floats) -> None:
+        """Add Σ_j tensor[j] B_j(y_i) to each out[i]."""
+        _gather(*self._arguments(term), _three_axes(tensor), out)
+
+    def scatter(self, term: Subset, weights: Floats) -> Floats:
+        """Σ_i weights[i] B(y_i), of shape (J, …, J)."""
+        sums = np.zeros([self.axes[j].size for j in term])
+        _scatter(*self._arguments(term), np.ascontiguousarray(weights), _three_axes(sums))
+        return sums
+
+    def matrix(self, term: Subset) -> csr_array:
+        """The term's design as a sparse matrix of shape (n, Π J)."""
+        first, steps, values = self._product(term)
+        indices = (first[:, None] + steps).ravel()
+        shape = self.n, int(np.prod([self.axes[j].size for j in term]))
+        return csr_array((values.ravel(), indices, len(steps) * np.arange(self.n + 1)), shape)
+
+
+def _three_axes(tensor: Floats) -> Floats:
+    return tensor.reshape(-1, tensor.shape[-2] if tensor.ndim > 1 else 1, tensor.shape[-1])
+
+
+def blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:
+    """Consecutive slices that cover n rows."""
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]

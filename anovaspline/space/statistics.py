@@ -1,0 +1,51 @@
+"""Sufficient statistics: all that a joint fit needs of the rows."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from anovaspline.arrays import Floats, mode_products
+from anovaspline.columns.axis import Axis
+from anovaspline.columns.rows import Dataset
+from anovaspline.space.design import Design, Subset, blocks
+from anovaspline.space.space import Space
+
+
+def _sum_rows(axes: Sequence[Axis], terms: Sequence[Subset], y: Floats, weights: Floats) -> Floats:
+    """Σ w B_s(y) for each term, then Σ w log m_j(y_j) for each main effect, end to end."""
+    mains = [s[0] for s in terms if len(s) == 1]
+    total = np.zeros(sum(math.prod(axes[j].size for j in s) for s in terms) + len(mains))
+    for rows in blocks(len(weights)):
+        design, w = Design(axes, y[:, rows]), weights[rows]
+        bases = [(w * axes[j].log_base(y[j, rows])).sum() for j in mains]
+        total += np.concatenate([*(design.scatter(s, w).ravel() for s in terms), bases])
+    return total
+
+
+class Statistics:
+    """Sums of the tensor-product bases over a table, computed when a term first needs them.
+
+    They are kept on the full bases, so a change of rank needs no further pass.
+    """
+
+    def __init__(self, axes: Sequence[Axis], data: Dataset) -> None:
+        self.axes, self.data = axes, data
+        self.sums: dict[Subset, Floats] = {}
+        self.log_base: dict[int, float] = {}
+
+    def require(self, terms: Sequence[Subset]) -> None:
+        """Sum the terms that are not yet summed, in one pass."""
+        if new := [s for s in terms if s not in self.sums]:
+            total = self.data.total(partial(_sum_rows, self.axes, new))
+            shapes = [[self.axes[j].size for j in s] for s in new]
+            *parts, bases = np.split(total, np.cumsum([*map(math.prod, shapes)]))
+            self.sums.update(zip(new, map(np.reshape, parts, shapes), strict=True))
+            self.log_base.update(zip((s[0] for s in new if len(s) == 1), bases, strict=True))
+
+    def __call__(self, space: Space) -> Floats:
+        """T such that Σ_i w_i g_θ(y_i) = θ · T."""
+        self.require(list(space.ranks))
+        parts = (mode_products(self.sums[s], [F.T for F in space.frames(s)]) for s in space.ranks)
+        return np.concatenate([np.empty(0), *(part.ravel() for part in parts)])
