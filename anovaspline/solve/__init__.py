@@ -1,0 +1,1 @@
+"""Penalised maximum likelihood: Newton steps, smoothing parameters and a verified rule."""

@@ -1,0 +1,111 @@
+"""The junction tree against sums over the full grid."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+from anovaspline import BSpline
+from anovaspline.columns.axis import Axis
+from anovaspline.columns.scales import Scale
+from anovaspline.columns.ties import Tally
+from anovaspline.integrate.exact import Exact
+from anovaspline.integrate.field import Evidence, Field
+from anovaspline.select.axes import flat_splines
+from anovaspline.space.space import Space
+from anovaspline.terms import subsets
+
+INTERACTIONS = [s for order in (2, 3) for s in combinations(range(5), order)]
+hierarchies = st.lists(st.sampled_from(INTERACTIONS), max_size=6)
+SIZES = dict.fromkeys(range(5), 4)
+
+
+def make_space(generators):
+    ends = np.array([0.0, 1.0])
+    splines = flat_splines(Tally(ends, ends + 1, ends + 1), Scale(0, 1), ends, BSpline(2), (0, 1))
+    smooth, levels = (
+        Axis.of(splines, np.empty(0), np.empty(0)),
+        Axis.of(None, ends, np.array([0.3, 0.7])),
+    )
+    space = Space((smooth, levels, smooth, Axis.of(splines, ends[:1], np.array([0.2])), smooth), {})
+    terms = {s for g in [*generators, *combinations(range(5), 1)] for s in subsets(g)}
+    return space.with_ranks({s: space.starting_ranks(s, 9) for s in terms})
+
+
+def brute_force(space, θ, fixed):
+    """C, E[B] and Cov[B] over every combination of nodes, with some columns held fixed."""
+    rules = [axis.rule(4) for axis in space.axes]
+    index = np.indices([1 if j in fixed else len(rule) for j, rule in enumerate(rules)]).reshape(
+        5, -1
+    )
+    y = np.array(
+        [
+            np.full(index.shape[1], fixed[j]) if j in fixed else rules[j].values[index[j]]
+            for j in range(5)
+        ]
+    )
+    features = space.features(y)
+    B = np.hstack([space.at_rows(s, features) * (not fixed.keys() >= set(s)) for s in space.ranks])
+    log_weights = B @ θ + sum(
+        np.log(rules[j].weights[index[j]]) for j in range(5) if j not in fixed
+    )
+    p = np.exp(log_weights - logsumexp(log_weights))
+    return logsumexp(log_weights), p @ B, np.cov(B.T, aweights=p, bias=True)
+
+
+@given(
+    hierarchies,
+    st.integers(0, 99),
+    st.sampled_from([{}, {2: [0.1, 0.8]}, {0: [0.3, 0.4], 1: [1.0, 0.0]}]),
+)
+def test_moments_match_the_full_grid(generators, seed, observed):
+    space, rng = make_space(generators), np.random.default_rng(seed)
+    θ, v = rng.normal(size=(2, space.dimension))
+    y = np.array([observed.get(j, [0.0, 0.0]) for j in range(5)])[:, : 2 if observed else 1]
+    free = {j: size for j, size in SIZES.items() if j not in observed}
+    field = Field(space, free, Evidence.at(space, y, observed))
+    belief = Exact(field, conditional=bool(observed)).calibrate(θ)
+    by_row = [brute_force(space, θ, {j: row[j] for j in observed}) for row in y.T]
+    C, mean, covariance = (np.mean(parts, axis=0) for parts in zip(*by_row, strict=True))
+    assert belief.log_normalizer == pytest.approx(C, abs=1e-12)
+    assert belief.mean == pytest.approx(mean, abs=1e-12)
+    assert belief.product(v) == pytest.approx(covariance @ v, abs=1e-9)
+    for clique in belief.cliques():
+        assert clique.covariance == pytest.approx(
+            covariance[np.ix_(clique.indices, clique.indices)], abs=1e-12
+        )
+
+
+@given(hierarchies, st.integers(0, 99))
+def test_derivatives_match_finite_differences(generators, seed):
+    space = make_space(generators)
+    θ, v = np.random.default_rng(seed).normal(size=(2, space.dimension))
+    exact, h = Exact(Field(space, SIZES)), 1e-5
+    here, ahead, behind = (exact.calibrate(θ + t * v) for t in (0, h, -h))
+    assert here.mean @ v == pytest.approx(
+        (ahead.log_normalizer - behind.log_normalizer) / (2 * h), abs=1e-7
+    )
+    assert here.product(v) == pytest.approx((ahead.mean - behind.mean) / (2 * h), abs=1e-7)
+
+
+def test_huge_coefficients_do_not_overflow(rng):
+    space = make_space([(0, 2), (2, 4), (0, 4)])
+    θ = 1e6 * rng.normal(size=space.dimension)
+    with np.errstate(all="ignore"):
+        expected = brute_force(space, θ, {})[0]
+    assert Exact(Field(space, SIZES)).calibrate(θ).log_normalizer == pytest.approx(
+        expected, rel=1e-12
+    )
+
+
+def test_cost_is_linear_in_the_length_of_a_ring():
+    axis = make_space([]).axes[0]
+
+    def cost(p):
+        ranks = {tuple(sorted((j, (j + 1) % p))): (2, 2) for j in range(p)}
+        return Exact(Field(Space((axis,) * p, ranks), dict.fromkeys(range(p), 10))).tree.cost
+
+    assert cost(60) - cost(30) == cost(90) - cost(60) == 30 * 10**3
