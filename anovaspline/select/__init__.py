@@ -1,0 +1,1 @@
+"""Choices made from the data: margins, coordinates, partitions, terms and their resolution."""

@@ -1,0 +1,75 @@
+"""The choice among each column's candidate partitions, in a model of several terms."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.errors import ConvergenceError, NotIdentifiableError, TooLargeError
+from anovaspline.penalties import Candidates, Penalty
+from anovaspline.select.castellan import price, selection_table
+
+Picks = tuple[int, ...]  # For each column, the position of a candidate in its family.
+_PATIENCE = 4
+
+
+def choose_pieces(
+    pieces: Sequence[Sequence[int]],
+    fit: Callable[[Picks], tuple[float, float]],
+    penalty: Penalty,
+    n: float,
+) -> tuple[Picks, pd.DataFrame]:
+    """Refine all columns together while that pays, and then each by itself.
+
+    `pieces` has each candidate's number of pieces, and `fit` gives a log-likelihood and dimension.
+    """
+    tried: dict[Picks, tuple[float, float]] = {}
+    failures: dict[Picks, Exception] = {}
+    open_columns = [j for j, sizes in enumerate(pieces) if len(sizes) > 1]
+
+    def table() -> pd.DataFrame:
+        loglik, dimension = np.array(list(tried.values())).T
+        sizes = [tuple(pieces[j][picks[j]] for j in open_columns) for picks in tried]
+        most = np.max(sizes, axis=1) * 1.0
+        prices = price(
+            penalty,
+            Candidates("regular", n, loglik, dimension, most, 0 * most, max(map(max, pieces))),
+        )
+        labels = [size[0] if len(size) == 1 else ", ".join(map(str, size)) for size in sizes]
+        return selection_table(
+            {"pieces": labels}, loglik, dimension, prices, int(np.argmax(loglik - prices))
+        )
+
+    def best() -> Picks:
+        return list(tried)[int(table()["chosen"].argmax())]
+
+    def improves(picks: Picks) -> bool:
+        if (
+            picks in tried
+            or picks in failures
+            or not all(0 <= k < len(sizes) for k, sizes in zip(picks, pieces, strict=True))
+        ):
+            return False
+        try:
+            tried[picks] = fit(picks)
+        except (NotIdentifiableError, ConvergenceError, TooLargeError) as error:
+            failures[picks] = error
+            return False
+        return best() == picks
+
+    last = 0
+    for k in range(max(map(len, pieces))):
+        if improves(tuple(min(k, len(sizes) - 1) for sizes in pieces)):
+            last = k
+        # One column is cheap to fit, and its criterion is ragged, so the search goes on longer.
+        elif k - last >= (_PATIENCE if len(pieces) > 1 else 3 * _PATIENCE + last):
+            break
+    if not tried:
+        raise next(iter(failures.values()))
+    for j in open_columns:
+        for direction in (-1, 1):
+            picks, misses = best(), 0
+            while misses < 2:
+                picks = (*picks[:j], picks[j] + direction, *picks[j + 1 :])
+                misses = 0 if improves(picks) else misses + 1
+    return best(), table()

@@ -1,0 +1,297 @@
+"""The term search: add what the residuals call for, refit, and drop what the fit does not need.
+
+With no terms to choose, the same rounds choose the resolution of the terms that were given.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from anovaspline.arrays import Floats
+from anovaspline.columns.axis import Axis, Features
+from anovaspline.columns.rows import Sample
+from anovaspline.penalties import Candidates, Penalty
+from anovaspline.select import resolution
+from anovaspline.select.budget import CLIQUE_CELLS, Budget, blunted
+from anovaspline.select.castellan import price
+from anovaspline.select.screening import RANKS, Residuals, triangles
+from anovaspline.solve.estimate import Estimate, Problem
+from anovaspline.solve.maximise import Solution, maximise
+from anovaspline.solve.newton import inverse_root
+from anovaspline.solve.rules import Unaffordable
+from anovaspline.space.design import Subset
+from anovaspline.space.identifiability import is_identifiable
+from anovaspline.space.space import Ranks
+from anovaspline.terms import subsets
+
+_ROUNDS, _MONTE_CARLO_ROUNDS, _STEPS = 10, 2, 12
+_SETTLED = 0.01  # Nats per row and column: a round's fit, and the search, stop below this gain.
+_TERMS_PER_COLUMN = 2  # In one round. Rivals for a column often explain the same dependence.
+_WEAKEST_SHARE = 0.1  # Of the round's best gain. A weak term must not use up a strong one's room.
+_TRIPLE_WORTH = 0.003  # Nats per row.
+_KEEP = 0.7  # A term stays while it pays this share of its price of entry.
+
+
+@dataclass(frozen=True)
+class Round:
+    """One model on the search's path. `loglik` leaves out the base measures."""
+
+    terms: tuple[Subset, ...]
+    loglik: float
+    dimension: float
+    penalty: float
+
+
+@dataclass(frozen=True, order=True)
+class _Move:
+    gain: float
+    term: Subset
+    rank: int
+    price: float
+
+
+@dataclass(eq=False)
+class TermSearch:
+    """Grows a hierarchy under a penalty, within what can be integrated exactly and quickly.
+
+    Attributes
+    ----------
+    path
+        The model of each round.
+    refused
+        Terms that the data called for and the budget kept out.
+    """
+
+    problem: Problem
+    sample: Sample
+    penalty: Penalty
+    max_order: int
+    include: Collection[Subset]
+    exclude: Collection[Subset] = ()
+    path: list[Round] = field(default_factory=list)
+    refused: set[Subset] = field(default_factory=set)
+    _gains: dict[Subset, float] = field(default_factory=dict)
+    _prices: dict[Subset, float] = field(default_factory=dict)
+    _before: Estimate | None = None
+    _axes: Sequence[Axis] = ()
+
+    def run(self, estimate: Estimate) -> Estimate:
+        """Search from an estimate that has the included terms."""
+        self._axes = estimate.space.axes
+        problem, settled = self.problem, _SETTLED * self.problem.n * len(estimate.sizes)
+        growing, first_triples = True, 2 if min(self.max_order, len(self._axes)) >= 3 else 0
+        for k in range(_ROUNDS if problem.seed is None else _MONTE_CARLO_ROUNDS):
+            solution = self.fit(estimate)
+            self.path.append(self.describe(solution))
+            estimate = self._before = self._pruned(solution)
+            ranks = estimate.space.ranks
+            if growing:
+                ranks = self._extended(estimate, triples=k >= first_triples)
+                ranks = resolution.grown(
+                    solution, ranks, Budget(problem, estimate, ranks), problem.n
+                )
+                gains = np.diff([r.loglik - r.dimension for r in self.path])
+                growing = k <= 2 or gains[-1] >= settled
+            estimate = estimate.with_ranks(ranks, problem)
+            if ranks == solution.estimate.space.ranks and k >= first_triples:
+                break
+        return estimate
+
+    def fit(self, estimate: Estimate) -> Solution:
+        """A rough fit, good enough to judge the next move by."""
+        problem, columns = self.problem, len(estimate.sizes)
+        free_to_choose = self.max_order > 1 and all(len(s) == 1 for s in self.include)
+        if free_to_choose and not problem.given.features:
+            problem = replace(problem, max_cells=CLIQUE_CELLS * (4 + columns / 4))
+        tolerance = _SETTLED * problem.n * columns
+        while True:
+            try:
+                return maximise(problem, estimate, tolerance, _STEPS)
+            except Unaffordable as error:
+                estimate = self.retreat(error)
+
+    def retreat(self, error: Unaffordable) -> Estimate:
+        """A cheaper estimate: one without a weak pair of its largest clique, or a smoother one.
+
+        The error is raised again if the terms are the user's and need Monte Carlo, or if the
+        smoothing is the user's.
+        """
+        estimate, problem = error.estimate, self.problem
+        if error.column is None:
+            budget = Budget(problem, estimate, estimate.space.ranks)
+            clique = max(budget.cliques, key=budget.cells)
+            pairs = [
+                s
+                for s in estimate.space.ranks
+                if len(s) == 2 and clique.issuperset(s) and s not in self.include
+            ]
+            if pairs and len(clique) > 2 and self._before is not None:
+                # The newest terms go first, since the fit from before they came is still good.
+                pair = min(pairs, key=lambda s: (s in self._before.space.ranks, self._gains[s]))  # type: ignore[union-attr]
+                self.refused.add(pair)
+                ranks = {s: r for s, r in estimate.space.ranks.items() if not set(pair) <= set(s)}
+                start = replace(self._before, sizes=estimate.sizes, iterations=estimate.iterations)
+                if pair in start.space.ranks:
+                    start = replace(start, θ=0 * start.θ)
+                return start.with_ranks(ranks, problem)
+            if len(clique) > 4 or not estimate.θ.any():
+                raise error
+            columns = [max(clique, key=estimate.sizes.__getitem__)]
+            coarser = {
+                j: max(
+                    int(size / 1.3),
+                    estimate.space.axes[j].starting_size(max(estimate.space.reach(j))),
+                )
+                for j, size in estimate.sizes.items()
+                if j in clique
+            }
+            if all(coarser[j] >= estimate.sizes[j] for j in clique):
+                raise error
+            estimate = replace(estimate, sizes=estimate.sizes | coarser)
+        else:
+            columns = [error.column]
+        estimate, term = blunted(estimate, problem.n, columns)
+        if problem.smoothing(term) == 0 or estimate.ridges[term] > 1e6 * problem.n:
+            raise error
+        return estimate
+
+    def describe(self, solution: Solution) -> Round:
+        """A solution as a point on the path. Its penalty is what its terms paid to enter."""
+        terms = tuple(solution.estimate.space.ranks)
+        penalty = sum(self._prices.get(s, 0.0) for s in terms)
+        return Round(terms, solution.loglik, float(solution.freedom.sum()), penalty)
+
+    def _price(
+        self, term: Subset, loglik: Floats, dimension: Floats, present: Collection[Subset]
+    ) -> Floats:
+        """The penalty for adding a term. It has fewer rivals when more of its order are present."""
+        count: float = math.comb(len(self._axes), len(term)) * len(RANKS[len(term)])
+        count /= 1 + sum(len(s) == len(term) and s != term for s in present) / 2
+        log_count = np.full(len(dimension), math.log(max(count, 1)))
+        return price(
+            self.penalty,
+            Candidates("terms", self.problem.n, loglik, dimension, dimension + 1, log_count),
+        )
+
+    def _pruned(self, solution: Solution) -> Estimate:
+        """The estimate without the terms whose Wald statistic does not pay their penalty."""
+        estimate, curvature = solution.estimate, solution.curvature
+        space, θ = estimate.space, estimate.θ
+        covered = {r for s in space.ranks for r in combinations(s, len(s) - 1)}
+        weak = []
+        for s in (s for s in space.ranks if s not in self.include):
+            entries = space.indices([s])
+            gain = (
+                np.sum(
+                    (inverse_root(curvature.covariance(entries)) @ θ[entries]) ** 2, keepdims=True
+                )
+                / 2
+            )
+            dimension = np.maximum(solution.freedom[entries].sum(keepdims=True), 1)
+            self._gains[s] = float(gain[0])
+            if (
+                s not in covered
+                and gain[0] < _KEEP * self._price(s, gain, dimension, space.ranks)[0]
+            ):
+                weak.append(s)
+        # Two terms on one column may each be dispensable only while the other stays.
+        dropped: list[Subset] = []
+        for s in sorted(weak, key=self._gains.__getitem__):
+            if all(set(s).isdisjoint(t) for t in dropped):
+                dropped.append(s)
+        if not dropped:
+            return estimate
+        # The other terms move to make up for them, as far as a quadratic approximation can tell.
+        entries, pull = space.indices(dropped), np.zeros(len(θ))
+        root = inverse_root(curvature.covariance(entries))
+        pull[entries] = (root @ θ[entries]) @ root
+        θ = θ - curvature.solve(pull)
+        θ[entries] = 0
+        n, T = self.problem.n, self.problem.statistics(space)
+        loss = solution.loglik - θ @ T + n * solution.integrator.calibrate(θ).log_normalizer
+        if not loss < 0.2 * n + 5 * sum(self._gains[s] for s in dropped):
+            return estimate
+        ranks = {s: r for s, r in space.ranks.items() if s not in dropped}
+        return replace(estimate, θ=θ).with_ranks(ranks, self.problem)
+
+    @cached_property
+    def _features(self) -> dict[int, Features]:
+        return {
+            j: axis.features(self.sample.y[j], (0, len(axis.interaction)))
+            for j, axis in enumerate(self._axes)
+        }
+
+    def _moves(self, estimate: Estimate, triples: bool) -> list[_Move]:
+        """The absent terms that pay their penalty, best first."""
+        present, p = estimate.space.ranks, len(self._axes)
+        residuals = Residuals(estimate, self.sample, self._features)
+
+        def allowed(terms: Iterable[Subset]) -> list[Subset]:
+            return [
+                s
+                for s in terms
+                if s not in present
+                and s not in self._prices
+                and any(j in estimate.sizes for j in s)
+                and not any(r in self.exclude or r in self.refused for r in subsets(s))
+            ]
+
+        terms = residuals.promising_pairs(allowed(combinations(range(p), 2)), 4 * p)
+        if triples and self.max_order >= 3:
+            terms += allowed(
+                sorted({*triangles(present, estimate.sizes), *residuals.promising_triples(p)})
+            )
+        moves = []
+        for score in map(residuals.score, terms):
+            prices = self._price(score.term, score.statistics / 2, score.dimensions, present)
+            best = int(np.argmax(score.statistics / 2 - prices))
+            gain = float(score.statistics[best] / 2 - prices[best])
+            if gain > (_TRIPLE_WORTH * self.problem.n if len(score.term) > 2 else 0):
+                moves.append(
+                    _Move(
+                        gain + score.surplus,
+                        score.term,
+                        RANKS[len(score.term)][best],
+                        float(prices[best]),
+                    )
+                )
+        return sorted(moves, reverse=True)
+
+    def _extended(self, estimate: Estimate, triples: bool) -> dict[Subset, Ranks]:
+        """The ranks after the best moves that fit the budget. The first round takes a forest."""
+        space, ranks, modelled = estimate.space, dict(estimate.space.ranks), estimate.sizes.keys()
+        if self.max_order < 2 or len(space.axes) < 2:
+            return ranks
+        budget, taken, best = Budget(self.problem, estimate, ranks), Counter[int](), 0.0
+        forest = DisjointSet(range(len(space.axes))) if len(self.path) == 1 else None
+        # With few modelled columns, every term shares one of them.
+        quota = max(_TERMS_PER_COLUMN, len(space.axes) // len(modelled) // 2)
+        for move in self._moves(estimate, triples):
+            s = move.term
+            if forest is not None:
+                if not forest.merge(*s):
+                    continue
+            elif move.gain < _WEAKEST_SHARE * best or any(taken[j] >= quota for j in s):
+                continue
+            wanted = [r for r in subsets(s) if r not in ranks and not modelled.isdisjoint(r)]
+            new = resolution.starting_ranks(space, wanted, move.rank)
+            if (
+                self.problem.smoothing(s) == 0
+                and is_identifiable(space.with_ranks(ranks | new), self.sample) is False
+            ):
+                continue
+            if not new or not budget.admit(ranks, new):
+                self.refused.add(s)
+                continue
+            ranks |= new
+            best = max(best, move.gain)
+            taken.update(s)
+            self._gains |= dict.fromkeys(new, move.gain)
+            self._prices |= dict.fromkeys(new, 0.0) | {s: move.price}
+        return ranks
