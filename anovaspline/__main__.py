@@ -1,0 +1,6 @@
+"""``python -m anovaspline``."""
+
+from anovaspline.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="anovaspline")

@@ -1,0 +1,156 @@
+"""The two entry points. Both run one pipeline:
+
+table → columns → axes → statistics → integrate ⇄ solve ⇄ select → decompose → Model
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from anovaspline import registry
+from anovaspline.columns.kinds import Continuous
+from anovaspline.columns.rows import Rows
+from anovaspline.columns.survey import survey
+from anovaspline.columns.ties import Tally
+from anovaspline.errors import DataError
+from anovaspline.model.assemble import assemble
+from anovaspline.model.model import Model
+from anovaspline.partitions import Partition
+from anovaspline.progress import progress_bar
+from anovaspline.request import make_request
+from anovaspline.select import axes
+from anovaspline.select.kinds import check_copies, infer_kind
+from anovaspline.select.piecewise import piecewise_column
+from anovaspline.select.selection import Selector
+
+
+def fit(
+    data: Any,
+    terms: Any = "auto",
+    *,
+    columns: Any = None,
+    basis: Any = None,
+    partition: Any = None,
+    penalty: Any = None,
+    smoothing: Any = "auto",
+    counts: Any = None,
+    weights: Any = None,
+    given: Any = (),
+    missing: str = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+    integration: str = "auto",
+) -> Model:
+    """Fit log f(y) = Σ_s φ_s(y_s) − C over a hierarchical set of column subsets s.
+
+    Parameters
+    ----------
+    data
+        A pandas, polars, pyarrow or dask table, a Series, a dict of columns, an xarray Dataset
+        over one dimension, or an array (with columns ``x0``, ``x1``, …). It is never modified.
+    terms
+        ``"auto"`` or a `Search`; an integer d for every subset of at most d columns; a formula
+        such as ``"a*b + a*c"``; a list of tuples of names; or a `Terms`.
+    columns
+        One kind for all columns, or a dict of kinds by name. The rest are inferred.
+    basis, partition
+        Objects or registered names. With neither, margins, scales and resolution are automatic.
+        A partition with a size is exactly the space; from a family, the penalty chooses.
+    penalty
+        An object, a registered name, or a number k to minimise −2 · loglik + k · dimension.
+    smoothing
+        ``"auto"``, a number λ, or a dict of those by term. 0 is plain maximum likelihood.
+    counts, weights
+        An array, or the name of a column. Counts are repeated rows. Weights are scale-free.
+    given
+        Columns to condition on rather than model.
+    missing
+        ``"drop"`` leaves incomplete rows out, ``"raise"`` refuses any, and ``"auto"`` drops up to
+        a fifth of the rows.
+    seed
+        For Monte Carlo integration.
+    progress
+        By default a bar shows on a terminal or in a notebook after two seconds.
+    integration
+        ``"exact"``, ``"monte-carlo"``, or ``"auto"`` for exact wherever that is affordable.
+
+    Examples
+    --------
+    >>> import anovaspline as asp, numpy as np
+    >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    >>> asp.fit({"a": a, "b": b, "c": a**2 + noise}).terms
+    Terms('b + a*c')
+    """
+    request = make_request(
+        data, terms, columns, penalty, smoothing, counts, weights, given, seed, integration
+    )
+    plan = request.plan
+    with progress_bar(progress) as tick:
+        codecs, surveyed = survey(request.source, request.kinds, request.weighting, missing)
+        table = Rows(request.source, codecs, request.weighting).summarise()
+        settings = axes.Settings(
+            plan.penalty, basis, partition, all(plan.smoothing(s) == 0 for s in plan.include)
+        )
+        prepared = []
+        for j, codec in enumerate(codecs):
+            tick(f"column {j + 1} of {len(codecs)}")
+            tally = Tally.of(table.sample, j)
+            if request.kinds[codec.name] is None and not codec.labels:
+                codec = infer_kind(codec, tally, table.ranges[j], table.n_rows)
+            prepared.append(axes.prepare(codec, tally, table.ranges[j], settings))
+        check_copies([column.codec for column in prepared], table, plan.links)
+        return assemble(prepared, plan, Selector(prepared, table, plan, tick).run(), surveyed)
+
+
+def fit_piecewise(
+    x: Any,
+    *,
+    bounds: tuple[Any, Any] | None = None,
+    degrees: Iterable[int] = range(4),
+    same_degree: bool = False,
+    partition: Any = "irregular",
+    penalty: Any = "castellan",
+    counts: Any = None,
+) -> Model:
+    """Castellan's estimator for one column: log f is a polynomial on each piece of a partition.
+
+    The partition and the degrees are the exact maximisers of the penalised log-likelihood.
+
+    Parameters
+    ----------
+    x
+        One column of numbers or times.
+    bounds
+        The support. On an undeclared side, a tail of small mass continues the sample's range.
+    degrees
+        The degrees allowed. ``[0]`` gives a histogram.
+    same_degree
+        Whether all pieces share one degree.
+    partition, penalty, counts
+        As in `fit`.
+
+    Examples
+    --------
+    >>> import anovaspline as asp, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.r_[rng.uniform(0, 0.3, 3000), rng.uniform(0, 1, 1000)]
+    >>> model = asp.fit_piecewise(x, bounds=(0, 1), partition=asp.Irregular(grid=50))
+    >>> model.breaks("x0").round(2).tolist(), model.degrees("x0").tolist()
+    ([0.0, 0.3, 1.0], [0, 0])
+    """
+    if bounds is not None and np.shape(bounds) != (2,):
+        raise DataError(f"bounds={bounds!r} must be a pair (lower, upper).")
+    kind = Continuous(*(() if bounds is None else bounds))
+    request = make_request(x, 1, kind, penalty, 0, counts, None, (), 0, "exact")
+    if len(request.kinds) > 1:
+        raise DataError(f"fit_piecewise takes one column, not {list(request.kinds)}. Use asp.fit.")
+    codecs, surveyed = survey(request.source, request.kinds, request.weighting, "auto")
+    table = Rows(request.source, codecs, request.weighting).everything()
+    partition = registry.resolve(Partition, partition)
+    column, table, selection = piecewise_column(
+        table, partition, degrees, same_degree, request.plan.penalty
+    )
+    fitted = Selector([column], table, replace(request.plan, exists=True), lambda _: None).run()
+    return assemble([column], request.plan, replace(fitted, selection=selection), surveyed)

@@ -1,0 +1,77 @@
+"""A test of conditional independence that stays valid after a term search."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from anovaspline.arrays import Floats, row_products
+from anovaspline.columns.rows import Rows, Sample
+from anovaspline.columns.survey import survey
+from anovaspline.errors import DataError
+from anovaspline.fitting import fit
+from anovaspline.integrate.field import Evidence
+from anovaspline.request import make_request
+from anovaspline.select.screening import chi_squares, residuals_of, whiten
+from anovaspline.terms import Search, as_names
+
+
+@dataclass(frozen=True)
+class IndependenceTest:
+    """A χ² `statistic`, its degrees of freedom `df`, and the `pvalue`."""
+
+    statistic: float
+    df: int
+    pvalue: float
+
+
+def independence_test(
+    data: Any, a: Any, b: Any, given: Any = (), seed: int = 0
+) -> IndependenceTest:
+    """Test whether columns a and b are independent given some others.
+
+    Each column's conditional density is fitted without the other. Under the hypothesis, the
+    residuals of their smoothest functions are uncorrelated, and the errors of the two fits enter
+    only as a product (Shah and Peters, 2020). So no choice that the fits make is biased by the
+    dependence under test.
+
+    Examples
+    --------
+    >>> z, e, f = np.random.default_rng(0).normal(size=(3, 1000))
+    >>> table = {"a": z + e, "b": z**2 + f, "z": z}
+    >>> independence_test(table, "a", "b").pvalue < 1e-6
+    True
+    >>> independence_test(table, "a", "b", given=["z"]).pvalue > 0.05
+    True
+    """
+    a, b, given = str(a), str(b), as_names(given)
+    if len({a, b, *given}) < 2 + len(given):
+        raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
+    request = make_request(data, [a, b, *given], None, None, "auto", None, None, (), seed, "auto")
+    codecs, _ = survey(request.source, request.kinds, request.weighting, "auto")
+    sample = Rows(request.source, codecs, request.weighting).summarise().sample
+    table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
+    # Larger samples can afford to look for finer dependence.
+    rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4
+    products = row_products([_residuals(table, name, given, sample, rank, seed) for name in (a, b)])
+    if not products.size:
+        return IndependenceTest(0.0, 0, 1.0)
+    statistic, df = float(chi_squares(products, sample).sum()), products.shape[1]
+    return IndependenceTest(statistic, df, float(chdtrc(df, statistic)))
+
+
+def _residuals(
+    table: dict[str, Any], name: str, given: tuple[str, ...], sample: Sample, rank: int, seed: int
+) -> Floats:
+    columns = {key: table[key] for key in (name, *given)}
+    # Every pair is included, since a weak one that a search would drop still biases the test.
+    terms = Search(include=[(name, other) for other in given])
+    model = fit(columns, terms, given=given, counts=sample.counts, seed=seed, progress=False)
+    estimate, y = model._record.estimate, model._rows(columns)
+    space = estimate.space
+    width = min(space.axes[0].starting_rank(2, rank), 12)
+    if not width:
+        return np.empty((y.shape[1], 0))
+    features = {j: axis.features(y[j]) for j, axis in enumerate(space.axes)}
+    return whiten(residuals_of(estimate, 0, Evidence(features, sample.weights), width), sample)

@@ -1,0 +1,1 @@
+"""Fitted models: their distributions, components, summaries and files."""

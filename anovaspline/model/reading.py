@@ -1,0 +1,72 @@
+"""Matching new rows to a model's columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.columns.tables import Chunk, as_chunk
+from anovaspline.errors import DataError
+
+
+def match_columns(rows: Any, names: Sequence[str], optional: str | None = None) -> Chunk:
+    """The named columns of a table, or the columns of an array in order.
+
+    A dict of scalars, or a Series labelled by the columns, is one row. The `optional` column is
+    left out of the result, and may be absent from the rows.
+    """
+    wanted = [name for name in names if name != optional]
+    if (
+        isinstance(rows, pd.Series)
+        and set(wanted) <= set(map(str, rows.index))
+        and not isinstance(rows.index, pd.RangeIndex)
+    ):
+        rows = rows.to_dict()
+    if isinstance(rows, Mapping):
+        cells = {str(name): value for name, value in rows.items() if str(name) in wanted}
+        count = max((len(value) for value in cells.values() if np.ndim(value)), default=1)
+        chunk = as_chunk(
+            {name: value if np.ndim(value) else [value] * count for name, value in cells.items()}
+        )
+        present = list(map(str, rows))
+    elif _is_positional(rows):
+        return _by_position(rows, names, wanted)
+    else:
+        chunk = as_chunk(rows)
+        present = list(chunk)
+    if absent := [name for name in wanted if name not in chunk]:
+        raise DataError(
+            f"The rows have no column {absent[0]!r}: they have {present[:30]}. "
+            "Add it, with empty cells if it is unknown."
+        )
+    return {name: chunk[name] for name in wanted}
+
+
+def _is_positional(rows: Any) -> bool:
+    if isinstance(rows, list | tuple):
+        return not (rows and isinstance(rows[0], Mapping))
+    if isinstance(rows, np.ndarray):
+        return not rows.dtype.names
+    return not hasattr(rows, "columns") and not hasattr(rows, "data_vars")
+
+
+def _by_position(rows: Any, names: Sequence[str], wanted: Sequence[str]) -> Chunk:
+    if np.ndim(rows) == 0:
+        rows = np.atleast_1d(rows) if isinstance(rows, np.ndarray) else [rows]
+    if isinstance(rows, list | tuple) and not len(rows):
+        rows = np.empty((0, len(wanted)))
+    if np.ndim(rows) == 1 and len(wanted) > 1 and len(rows) in (len(names), len(wanted)):
+        rows = rows[None] if isinstance(rows, np.ndarray) else [list(rows)]
+    columns = (
+        list(rows.T)
+        if type(rows) is np.ndarray and rows.ndim == 2
+        else list(as_chunk(rows).values())
+    )
+    if len(columns) not in (len(names), len(wanted)):
+        raise DataError(
+            f"The rows have {len(columns)} columns, and the density has {list(names)}. "
+            "Give one for each, in that order."
+        )
+    chunk = dict(zip(names if len(columns) == len(names) else wanted, columns, strict=True))
+    return {name: chunk[name] for name in wanted}

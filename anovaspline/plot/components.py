@@ -1,0 +1,117 @@
+"""Main effects as curves with bands, pairs as heat maps, and larger terms as slices."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+
+from anovaspline.plot import style
+from anovaspline.plot.style import DATA, FIT, Page, literal, positions
+
+_SLICES = 4
+
+
+def draw_components(components: Sequence[xr.DataArray], margins: Mapping[str, xr.Dataset]) -> Page:
+    """All the components, with one colour scale for the interactions."""
+    mains = [φ for φ in components if φ.ndim == 1]
+    maps = [piece for φ in components if φ.ndim > 1 for piece in _slices(φ, margins)]
+    across = style.across_for(max(len(mains), len(maps)))
+    heights = [
+        h for h in (2.1 * math.ceil(len(mains) / across), 2.5 * math.ceil(len(maps) / across)) if h
+    ]
+    page = Page(max(2.9 * across, 4.5), sum(heights) + 0.3)
+    parts = page.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    if mains:
+        for ax, φ in zip(style.panels(parts[0], len(mains), across), mains, strict=True):
+            _main_effect(ax, φ, margins[str(φ.dims[0])])
+        parts[0].supylabel("log density (nats)", fontsize=9)
+    if maps:
+        shown = np.concatenate([np.abs(φ.values[φ.phi_support.values]) for φ, _ in maps])
+        limit = max(float(np.quantile(shown, 0.95)), 0.05) if shown.size else 1.0
+        colours = ScalarMappable(
+            Normalize(-limit, limit), colormaps["RdBu_r"].with_extremes(bad="#e8e8e8")
+        )
+        axes = style.panels(parts[-1], len(maps), across)
+        for ax, (φ, title) in zip(axes, maps, strict=True):
+            _heat_map(ax, φ, title, colours, margins)
+        bar = parts[-1].colorbar(colours, ax=axes[:across], extend="both", aspect=18, pad=0.015)
+        bar.set_label("nats (grey: no data)", fontsize=9)
+        bar.ax.tick_params(labelsize=8)
+    return page
+
+
+def _main_effect(ax: Axes, φ: xr.DataArray, margin: xr.Dataset) -> None:
+    values = φ[φ.dims[0]].values
+    x, half = positions(ax.xaxis, values, margin.labelled), 1.96 * φ.phi_stderr.values
+    atom = np.isin(values, margin.atom.values)
+    strip = ax.inset_axes((0, 0, 1, 0.2), sharex=ax, zorder=0)
+    strip.set_axis_off()
+    if atom.any():
+        ax.errorbar(x[atom], φ.values[atom], half[atom], fmt="o", color=FIT, ms=4, lw=1.2)
+    if margin.labelled:
+        strip.bar(np.arange(len(margin.observed)), margin.observed, color=DATA, width=0.6)
+    elif not atom.all():
+        strip.stairs(
+            margin.histogram, positions(ax.xaxis, margin.edge, False), fill=True, color=DATA
+        )
+        y, half = φ.values[~atom], half[~atom]
+        ax.fill_between(x[~atom], y - half, y + half, color=FIT, alpha=0.2, lw=0)
+        ax.plot(x[~atom], y, color=FIT, lw=1.5, marker="o" if len(y) < 15 else None, ms=3)
+    # Far from the data a component can be huge, and must not flatten the part that matters.
+    near = φ.where(φ.phi_support & np.isfinite(φ)) if φ.phi_support.any() else φ
+    pad = float(np.nanmedian(1.96 * φ.phi_stderr))
+    low, high = float(near.min()) - pad - 0.05, float(near.max()) + pad + 0.05
+    ax.set_ylim(low - 0.3 * (high - low), high + 0.08 * (high - low))
+    ax.axhline(0, color=DATA, lw=0.8, zorder=0)
+    ax.set_title(style.term_title(φ.dims), fontsize=9)
+
+
+def _slices(φ: xr.DataArray, margins: Mapping[str, xr.Dataset]) -> list[tuple[xr.DataArray, str]]:
+    """A pair as it is, or a larger term at a few well-supported values of its other columns."""
+    title = style.term_title(φ.dims)
+    if φ.ndim == 2:
+        return [(φ, title)]
+    along, *others = sorted(φ.dims, key=lambda name: φ.sizes[name])[:-2]
+    for name in others:
+        best = int(φ.phi_support.sum([d for d in φ.dims if d != name]).values.argmax())
+        title, φ = (
+            f"{title}\n{literal(name, 16)} = {_value(φ[name].values[best])}",
+            φ.isel({name: best}),
+        )
+    weights = np.cumsum(φ.phi_support.sum([d for d in φ.dims if d != along]).values + 1e-9)
+    chosen = np.unique(np.searchsorted(weights, (np.arange(_SLICES) + 0.5) / _SLICES * weights[-1]))
+    chosen = np.arange(len(weights)) if len(weights) <= _SLICES else chosen
+    return [
+        (φ.isel({along: k}), f"{title}\nat {literal(along, 16)} = {_value(φ[along].values[k])}")
+        for k in chosen
+    ]
+
+
+def _value(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, np.floating) else literal(value, 16)
+
+
+def _heat_map(
+    ax: Axes,
+    φ: xr.DataArray,
+    title: str,
+    colours: Any,
+    margins: Mapping[str, xr.Dataset],
+) -> None:
+    # Labels read better down the side.
+    first, second = sorted(map(str, φ.dims), key=lambda name: margins[name].labelled)
+    x = positions(ax.xaxis, φ[first].values, margins[first].labelled)
+    y = positions(ax.yaxis, φ[second].values, margins[second].labelled)
+    values = φ.where(φ.phi_support).transpose(second, first).values
+    ax.pcolormesh(
+        x, y, values, shading="nearest", norm=colours.norm, cmap=colours.cmap, rasterized=True
+    )
+    ax.set_title(title, fontsize=8.5)
+    ax.set_xlabel(literal(first), fontsize=8, labelpad=1)
+    ax.set_ylabel(literal(second, 24), fontsize=8, labelpad=1)

@@ -1,0 +1,74 @@
+"""`model.plot`."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from anovaspline.errors import DataError
+from anovaspline.plot import figures
+from anovaspline.plot.components import draw_components
+from anovaspline.terms import as_names, label
+
+MAX_PANELS = {1: 60, 2: 20, 3: 3}  # By order.
+
+
+class Plots:
+    """A model's figures. Each method returns a matplotlib `Figure`."""
+
+    def __init__(self, model: Any, margins: Callable[[], list[xr.Dataset]]) -> None:
+        self._model, self._make_margins = model, margins
+
+    @cached_property
+    def _margins(self) -> dict[str, xr.Dataset]:
+        return {margin.attrs["name"]: margin for margin in self._make_margins()}
+
+    def leading_terms(self) -> list[tuple[str, ...]]:
+        """The main effects, the 20 most important pairs and the 3 most important larger terms."""
+        model = self._model
+        importance = model.summary()["importance"].fillna(0)
+        terms = [term for term in model.terms if not set(term) <= set(model.given)]
+        terms.sort(key=lambda term: -importance[label(term)])
+        return [
+            term
+            for order, most in MAX_PANELS.items()
+            for term in [s for s in terms if min(len(s), 3) == order][:most]
+        ]
+
+    def components(self, terms: Iterable[Any] | None = None, measure: str = "empirical") -> Figure:
+        """Main effects with 95% bands over the data, and interactions as heat maps.
+
+        By default it shows the `leading_terms`.
+        """
+        chosen = self.leading_terms() if terms is None else [as_names(term) for term in terms]
+        if not chosen:
+            raise DataError("terms is empty. Name at least one term, such as [('a', 'b')].")
+        grids = {1: None, 2: None, 3: 33}
+        parts = [
+            self._model.component(*term, grid=grids.get(len(term)), measure=measure)
+            for term in chosen
+        ]
+        return draw_components(parts, self._margins)
+
+    def graph(self) -> Figure:
+        """The pairs, with each line as wide as the pair is important."""
+        return figures.draw_graph(self._model.columns, self._model.graph())
+
+    def marginals(self) -> Figure:
+        """Each column's histogram, under its fitted marginal unless the fit is conditional."""
+        return figures.draw_marginals(list(self._margins.values())[: MAX_PANELS[1]])
+
+    def selection(self) -> Figure:
+        """The candidates tried, and the one chosen."""
+        return figures.draw_selection(self._model.selection)
+
+    def explain(self, row: Any) -> Figure:
+        """The terms that make one row likely or unlikely."""
+        contributions = self._model.contributions(row)
+        if len(contributions) != 1:
+            raise DataError(
+                f"explain takes one row, not {len(contributions)}. Pass table.iloc[[i]]."
+            )
+        return figures.draw_explanation(contributions[0])

@@ -1,0 +1,160 @@
+"""The arguments of `fit`, checked and put in terms of the table's columns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from anovaspline import registry
+from anovaspline.columns import tables
+from anovaspline.columns.kinds import Kind
+from anovaspline.columns.survey import Weighting
+from anovaspline.columns.tables import Source, Stream
+from anovaspline.errors import DataError, TooLargeError
+from anovaspline.select.selection import Plan
+from anovaspline.solve.rules import check_dimension
+from anovaspline.space.design import Subset
+from anovaspline.terms import Search, Terms, as_names, check_names
+
+MAX_COLUMNS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A source of rows, the declared kind (or `None`) of each column to use, and what to fit."""
+
+    source: Source
+    weighting: Weighting
+    kinds: dict[str, Kind | None]
+    plan: Plan
+
+
+def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting, list[str]]:
+    """The rows of any table, the columns that weight them, and the names of the others."""
+    arrays = {
+        f"({role})": values
+        for role, values in (("counts", counts), ("weights", weights))
+        if np.ndim(values)
+    }
+    source: Source
+    if tables.library_of(data) == "dask":
+        from anovaspline.columns.distributed import DaskSource, as_frame
+
+        if arrays:
+            raise DataError("With a dask table, give counts and weights as the name of a column.")
+        source = DaskSource(as_frame(data))
+    elif isinstance(data, Stream):
+        source = data
+    else:
+        source = Stream(partial(tables.split, tables.as_chunk(tables.as_chunk(data) | arrays)))
+    roles = (("counts", counts), ("weights", weights))
+    chosen = [
+        None if values is None else f"({role})" if np.ndim(values) else str(values)
+        for role, values in roles
+    ]
+    names = list(source.head())
+    check_names(filter(None, chosen), names, "counts= or weights=")
+    return source, Weighting(*chosen), [name for name in names if name not in chosen]
+
+
+def make_request(
+    data: Any,
+    terms: Any,
+    columns: Any,
+    penalty: Any,
+    smoothing: Any,
+    counts: Any,
+    weights: Any,
+    given: Any,
+    seed: Any,
+    integration: str,
+) -> Request:
+    """Check every argument that can be checked without reading the rows."""
+    source, weighting, available = open_source(data, counts, weights)
+    check_names(given := as_names(given), available, "given=")
+    search = Search() if isinstance(terms, str) and terms == "auto" else terms
+    if isinstance(search, Search):
+        listed = Terms(search.include, available).add(*available)
+    else:
+        listed, search = Terms(terms, available).add(*given), Search(max_order=1)
+    names = [name for name in available if name in listed]
+    if set(names) <= set(given):
+        raise DataError("There is no column to model. Give a table with one that is not in given=.")
+    if len(names) > MAX_COLUMNS:
+        raise TooLargeError(f"The model has {len(names):,} columns. Use at most {MAX_COLUMNS:,}.")
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise DataError(f"seed={seed!r} must be a whole number, zero or more.")
+    if integration not in (("auto", "exact") if given else ("auto", "exact", "monte-carlo")):
+        raise DataError(
+            f"integration={integration!r} must be 'auto', 'exact' or, without given=, "
+            "'monte-carlo'."
+        )
+    position = {name: j for j, name in enumerate(names)}
+
+    def subset(term: Any) -> Subset:
+        check_names(as_names(term), names, "A term")
+        return tuple(sorted(position[name] for name in as_names(term)))
+
+    include = [subset(term) for term in listed]
+    exclude = {subset(term) for term in _excluded(search.exclude)}
+    if clash := exclude.intersection(include):
+        raise DataError(
+            f"{[names[j] for j in clash.pop()]} is both included and excluded. Choose one."
+        )
+    if not given:
+        _check_density(include, len(names))
+    plan = Plan(
+        include, exclude, search.max_order, [position[name] for name in given],
+        registry.resolve_penalty(penalty), _smoothing(smoothing, subset), int(seed), integration,
+    )  # fmt: skip
+    return Request(source, weighting, _kinds(columns, names, available), plan)
+
+
+def _excluded(terms: Any) -> list[Any]:
+    return list(Terms(terms).generators if isinstance(terms, str | Terms) else terms)
+
+
+def _check_density(terms: list[Subset], columns: int) -> None:
+    """Refuse at once a graph so dense that it needs Monte Carlo, with too many terms for that."""
+    if sum(len(s) == 2 for s in terms) > 25 * columns:
+        check_dimension(len(terms))
+
+
+def _kinds(columns: Any, names: list[str], available: list[str]) -> dict[str, Kind | None]:
+    declared = dict.fromkeys(names, columns)
+    if isinstance(columns, Mapping):
+        declared = {str(name): kind for name, kind in columns.items()}
+        check_names(declared, available, "columns=")
+    for name, kind in declared.items():
+        if kind is not None and not isinstance(kind, Kind):
+            raise DataError(
+                f"The kind of column {name!r} is {kind!r}. Use asp.Continuous(), "
+                "asp.Categorical(), asp.Discrete() or asp.Periodic(period)."
+            )
+    return {name: declared.get(name) for name in names}
+
+
+def _smoothing(smoothing: Any, subset: Callable[[Any], Subset]) -> Callable[[Subset], float | None]:
+    def value(λ: Any) -> float | None:
+        if isinstance(λ, str) and λ == "auto":
+            return None
+        if not isinstance(λ, Real) or not 0 <= float(λ) < np.inf:
+            raise DataError(f"smoothing={λ!r} must be 'auto' or a finite number, zero or more.")
+        return float(λ)
+
+    if not isinstance(smoothing, Mapping):
+        common = value(smoothing)
+        return lambda _: common
+
+    def key(term: Any) -> Subset:
+        try:
+            return subset(term)
+        except DataError:
+            if not isinstance(term, str) or len(generators := Terms(term).generators) != 1:
+                raise
+            return subset(generators[0])
+
+    return {key(term): value(λ) for term, λ in smoothing.items()}.get

@@ -1,0 +1,95 @@
+"""A scikit-learn estimator. It needs the extra ``anovaspline[sklearn]``."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from anovaspline.arrays import Floats
+from anovaspline.columns.tables import as_chunk
+from anovaspline.fitting import fit
+
+
+class LogSplineDensity(DensityMixin, BaseEstimator):
+    """`anovaspline.fit` as an estimator. The parameters are those of `fit`.
+
+    Incomplete rows are dropped, however many, so that no fold of a cross-validation is refused.
+
+    Attributes
+    ----------
+    model_
+        The fitted `Model`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> LogSplineDensity().fit(X).score_samples(X[:3]).shape
+    (3,)
+    """
+
+    def __init__(
+        self,
+        terms: Any = "auto",
+        *,
+        columns: Any = None,
+        basis: Any = None,
+        partition: Any = None,
+        penalty: Any = None,
+        smoothing: Any = "auto",
+        given: Any = (),
+        missing: str = "drop",
+        seed: int = 0,
+    ) -> None:
+        self.terms = terms
+        self.columns = columns
+        self.basis = basis
+        self.partition = partition
+        self.penalty = penalty
+        self.smoothing = smoothing
+        self.given = given
+        self.missing = missing
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any = None, weights: Any = None, counts: Any = None) -> Self:
+        """Fit the density of X. `weights` are scale-free, and `counts` are repeated rows."""
+        table = self._table(X, reset=True)
+        self.model_ = fit(table, weights=weights, counts=counts, **self.get_params(deep=False))
+        return self
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row."""
+        check_is_fitted(self)
+        return self.model_.logpdf(self._table(X, reset=False))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density of the rows."""
+        return float(np.mean(self.score_samples(X)))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+        """Draws: a DataFrame if the estimator was fitted to one, and otherwise an array."""
+        check_is_fitted(self)
+        legacy = isinstance(random_state, np.random.RandomState)
+        draws = self.model_.sample(
+            n_samples, random_state.randint(2**31) if legacy else random_state
+        )
+        return draws if hasattr(self, "feature_names_in_") else draws.to_numpy()
+
+    def _table(self, X: Any, reset: bool) -> Any:
+        """X, checked in scikit-learn's way and under the names that it was fitted with."""
+        if hasattr(X, "columns"):  # Tables keep their types, such as text and dates.
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            if hasattr(self, "feature_names_in_"):
+                return X
+            columns = list(as_chunk(X).values())
+        else:
+            columns = validate_data(
+                self, X, reset=reset, ensure_all_finite="allow-nan", ensure_min_samples=1 + reset
+            ).T
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

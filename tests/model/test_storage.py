@@ -1,0 +1,143 @@
+import json
+import pickle
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import anovaspline as asp
+from anovaspline import registry
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture(scope="module")
+def saved(mixed, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "mixed.nc"
+    mixed[1].save(path)
+    return path
+
+
+def python(code, *arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, **options
+    )
+
+
+def test_a_new_process_gets_the_same_model(mixed, saved):
+    table, model = mixed
+    code = """
+import pickle, sys, anovaspline as asp
+model, table = asp.load(sys.argv[1]), pickle.load(sys.stdin.buffer)
+results = model.logpdf(table), model.components(5), model.sample(50, seed=1), model.kinds
+pickle.dump(results, sys.stdout.buffer)
+"""
+    logpdf, components, drawn, kinds = pickle.loads(
+        python(code, saved, input=pickle.dumps(table), check=True).stdout
+    )
+    assert np.array_equal(logpdf, model.logpdf(table))
+    xr.testing.assert_identical(components, model.components(5))
+    pd.testing.assert_frame_equal(drawn, model.sample(50, seed=1), check_exact=True)
+    assert kinds == model.kinds
+
+
+def test_everything_else_survives(mixed, saved):
+    model, loaded = mixed[1], asp.load(saved)
+    assert (loaded.terms, loaded.diagnostics, repr(loaded)) == (
+        model.terms,
+        model.diagnostics,
+        repr(model),
+    )
+    pd.testing.assert_frame_equal(loaded.selection, model.selection)
+    pd.testing.assert_frame_equal(loaded.summary(), model.summary())
+    xr.testing.assert_identical(loaded.component("<script>", 7), model.component("<script>", 7))
+
+
+def test_plain_xarray_shows_the_components(mixed, saved):
+    with xr.open_dataset(saved) as dataset:
+        by_name = {variable.attrs["long_name"]: variable for variable in dataset.data_vars.values()}
+        assert by_name.keys() == mixed[1].components(2).keys()
+        expected = mixed[1].component("hour", grid={"hour": dataset["hour"].values})
+        assert dataset["phi(hour)"].values == pytest.approx(expected.values)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.name)
+def test_files_of_every_format_still_open(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    model = asp.load(path)
+    assert model.logpdf(expected["rows"]) == pytest.approx(expected["logpdf"], abs=1e-9)
+    assert str(model.terms) == expected["terms"]
+    assert model.summary()["dimension"].tolist() == pytest.approx(expected["dimensions"])
+    assert np.isfinite(model.logpdf(model.sample(10, seed=0))).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_save_leaves_the_earlier_file_whole(saved, tmp_path):
+    target = tmp_path / "model.nc"
+    target.write_bytes(saved.read_bytes())
+    code = """
+import os, signal, sys, xarray, anovaspline as asp
+write = xarray.Dataset.to_netcdf
+xarray.Dataset.to_netcdf = lambda *a, **k: (write(*a, **k), os.kill(os.getpid(), signal.SIGKILL))
+asp.load(sys.argv[1]).save(sys.argv[1])
+"""
+    assert python(code, target).returncode == -signal.SIGKILL
+    assert target.read_bytes() == saved.read_bytes()
+
+
+def test_a_newer_format_and_a_foreign_file_are_clear_errors(saved, tmp_path):
+    path = tmp_path / "model.nc"
+    path.write_bytes(saved.read_bytes())
+    with netCDF4.Dataset(path, "a") as root:
+        root.anovaspline_format = 99
+    with pytest.raises(asp.DataError, match=r"format 99.*Upgrade"):
+        asp.load(path)
+    xr.Dataset({"a": 1}).to_netcdf(path)
+    with pytest.raises(asp.DataError, match="not an anovaspline model"):
+        asp.load(path)
+
+
+def test_a_missing_plugin_is_named(rng, tmp_path, monkeypatch):
+    @dataclass(frozen=True)
+    class Mine(asp.BSpline):
+        pass
+
+    class Plugin:
+        @asp.hookimpl
+        def anovaspline_bases(self):
+            return {"mine": Mine}
+
+    model = asp.fit(rng.random(100), basis=Mine(), partition=asp.Regular(2))
+    with pytest.raises(asp.PluginError, match="Mine is not registered"):
+        model.save(tmp_path / "model.nc")
+    with monkeypatch.context() as patch:
+        patch.setattr(registry, "_registry", registry.Registry())
+        asp.register(Plugin())
+        model.save(tmp_path / "model.nc")
+    with pytest.raises(asp.PluginError, match="No basis is named 'mine'"):
+        asp.load(tmp_path / "model.nc")
+
+
+@settings(max_examples=100)
+@given(st.floats(0, 1, exclude_max=True), st.binary(min_size=1, max_size=8), st.booleans())
+def test_a_damaged_file_is_our_error_or_the_same_model(mixed, saved, place, junk, truncate):
+    content = saved.read_bytes()
+    start = int(place**3 * len(content))
+    damaged = saved.with_name("damaged.nc")
+    damaged.write_bytes(
+        content[:start] + (b"" if truncate else junk + content[start + len(junk) :])
+    )
+    table, model = mixed
+    try:
+        assert np.array_equal(asp.load(damaged).logpdf(table[:5]), model.logpdf(table[:5]))
+    except asp.DataError as error:
+        assert "damaged.nc" in str(error)

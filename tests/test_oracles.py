@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import anovaspline as asp
+
+STONE, LOGLIN, HISTOGRAM = (
+    json.loads((Path(__file__).parent / "oracles" / f"{name}.json").read_text())
+    for name in ("stone", "loglin", "histogram")
+)
+
+
+@pytest.mark.parametrize(
+    "case", STONE["cases"], ids=lambda case: f"{case['terms']}-{case['degree']}"
+)
+def test_stone(case, oracles):
+    model = asp.fit(
+        pd.read_csv(oracles / STONE["sample"]),
+        case["terms"],
+        columns=asp.Continuous(0, 1),
+        basis=asp.BSpline(case["degree"], case["continuity"]),
+        partition=asp.Regular(case["pieces"]),
+        smoothing=0,
+    )
+    points = np.array(STONE["points"])
+    assert model.dimension == case["dimension"]
+    assert model.diagnostics.identifiable
+    assert model.diagnostics.normalizer_error <= 1e-6
+    assert model.loglik == pytest.approx(case["loglik"], abs=1e-5)
+    assert model.logpdf(points) == pytest.approx(case["logpdf"], abs=1e-5)
+    parts = model.contributions(points)
+    for name, expected in case["components"].items():
+        label = "phi()" if name == "constant" else f"phi({name})"
+        assert parts.sel(term=label).values == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("table", "case"),
+    [
+        (LOGLIN[name], case)
+        for name in ("HairEyeColor", "UCBAdmissions")
+        for case in LOGLIN[name]["models"]
+    ],
+    ids=lambda part: part.get("name", ""),
+)
+def test_loglin(table, case):
+    cells = pd.DataFrame(table["cells"], columns=table["variables"])
+    model = asp.fit(cells, case["margins"], counts=table["counts"], smoothing=0)
+    assert table["n"] * model.pdf(cells) == pytest.approx(case["fitted"], abs=1e-8)
+    assert model.loglik == pytest.approx(case["loglik"], abs=1e-8)
+    assert model.dimension == case["n_free_parameters"]
+
+
+def test_importance_is_half_the_deviance_per_row():
+    table = LOGLIN["HairEyeColor"]
+    cells = pd.DataFrame(table["cells"], columns=table["variables"])
+    deviance = {case["name"]: case["deviance"] for case in table["models"]}
+    expected = (deviance["independence"] - deviance["joint_12_3"]) / (2 * table["n"])
+    model = asp.fit(cells, "Hair*Eye + Sex", counts=table["counts"], smoothing=0)
+    assert model.summary().loc["phi(Hair,Eye)", "importance"] == pytest.approx(expected, rel=1e-5)
+    assert model.project(1)[1] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in HISTOGRAM["cases"] if case["penalty"] != "penR"],
+    ids=lambda case: f"{case['sample']}-{case['partition']}-{case['penalty']}",
+)
+def test_histogram(case, oracles):
+    x = pd.read_csv(oracles / case["sample"], float_precision="round_trip")["x"]
+    grid = case["grid"]
+    partition = (
+        asp.Regular(range(1, grid + 1)) if case["partition"] == "regular" else asp.Irregular(grid)
+    )
+    model = asp.fit_piecewise(
+        x, bounds=case["bounds"], degrees=[0], partition=partition, penalty=case["penalty"]
+    )
+    breaks = np.array(case["breaks"])
+    assert model.breaks("x") == pytest.approx(breaks)
+    assert model.pdf((breaks[1:] + breaks[:-1]) / 2) == pytest.approx(case["density"], rel=1e-8)
+    assert model.loglik == pytest.approx(case["loglik"], abs=1e-8)
