@@ -1,0 +1,236 @@
+"""What each command does. It is imported only once a command runs, so that --help is quick."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+import anovaspline as asp
+from anovaspline.cli import cells
+from anovaspline.cli.cells import Parser, Spelling
+from anovaspline.cli.reading import TableFile
+from anovaspline.columns.encoding import Codec
+from anovaspline.columns.kinds import Kind
+from anovaspline.errors import DataError
+from anovaspline.files import replacing
+from anovaspline.terms import check_names
+
+logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summary shows the notes.
+
+
+def open_table(path: Path, separator: str | None, encoding: str, **spelling: Any) -> TableFile:
+    """The file, to be read as the options say."""
+    if spelling["decimal"] == spelling["thousands"]:
+        raise DataError(f"--decimal and --thousands are both {spelling['decimal']!r}. Change one.")
+    return TableFile(
+        path, Spelling(**spelling), separator and separator.replace(r"\t", "\t"), encoding
+    )
+
+
+def _resolve(names: Iterable[str], columns: Sequence[str], where: str) -> list[str]:
+    """The columns that some names mean: exactly, or else in another letter case."""
+    found = []
+    for name in names:
+        alike = [column for column in columns if column.casefold() == name.casefold()]
+        found.append(alike[0] if name not in columns and len(alike) == 1 else name)
+    check_names(found, columns, where)
+    return found
+
+
+def _listed(options: Iterable[str], columns: Sequence[str], where: str) -> list[str]:
+    """Comma-separated names. A name that itself has a comma is given by itself."""
+    return _resolve(
+        (
+            name.strip()
+            for text in options
+            for name in ([text] if text in columns else text.split(","))
+        ),
+        columns,
+        where,
+    )
+
+
+def _assignment(text: str, columns: Sequence[str], where: str) -> tuple[str, str]:
+    """NAME=VALUE, where either may hold an equals sign."""
+    if "=" not in text:
+        raise DataError(f"{where} {text!r} must have the form NAME=VALUE.")
+    name = next(
+        (column for column in columns if text.startswith(f"{column}=")), text.partition("=")[0]
+    )
+    return _resolve([name], columns, where)[0], text[len(name) + 1 :]
+
+
+def _kind(text: str) -> Kind:
+    word, *numbers = text.lower().split(":")
+    kinds = {
+        "continuous": asp.Continuous,
+        "categorical": asp.Categorical,
+        "discrete": asp.Discrete,
+        "periodic": asp.Periodic,
+    }
+    try:
+        if numbers and word == "categorical":
+            raise TypeError
+        return kinds[word](*(float(number) if number else None for number in numbers))
+    except DataError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise DataError(
+            f"The kind {text!r} must be continuous, continuous:LOWER:UPPER, categorical, discrete "
+            "or periodic:PERIOD."
+        ) from None
+
+
+def _show(model: asp.Model, output: Path | None, report: Path | None) -> None:
+    if output:
+        model.save(output)
+    click.echo(f"{model!r}\n\n{model.summary()!r}")
+    if report:
+        model.report(report)
+    for path in filter(None, (output, report)):
+        click.echo(f"Wrote {path}", err=True)
+
+
+def demo(report: Path) -> None:
+    """Fit the penguins."""
+    _show(asp.fit(asp.penguins()), None, report)
+
+
+def fit(
+    table: TableFile,
+    output: Path | None,
+    report: Path | None,
+    terms: str,
+    options: Mapping[str, Any],
+) -> None:
+    """Fit a file."""
+    columns = list(map(str, table.head.columns))
+    use, drop, given = (
+        _listed(options[key], columns, f"--{key}") for key in ("use", "drop", "given")
+    )
+    roles = {
+        key: _resolve([options[key]], columns, f"--{key}")[0]
+        for key in ("weights", "counts")
+        if options[key]
+    }
+    kinds = {
+        name: _kind(text)
+        for name, text in (_assignment(text, columns, "--kind") for text in options["kind"])
+    }
+    if terms != "auto" and not terms.isdecimal():
+        use = list(asp.Terms(terms, [name for name in use or columns if name not in drop]).columns)
+    names = [
+        name
+        for name in columns
+        if (name in (use or columns) and name not in drop) or name in [*given, *roles.values()]
+    ]
+    parsers: dict[str, Parser | None] = {
+        name: cells.labels if isinstance(kinds.get(name), asp.Categorical) else None
+        for name in names
+    }
+    model = asp.fit(
+        table.stream(parsers),
+        int(terms) if terms.isdecimal() else terms,
+        columns={name: kind for name, kind in kinds.items() if name in names},
+        given=given,
+        missing=options["missing"],
+        seed=options["seed"],
+        weights=roles.get("weights"),
+        counts=roles.get("counts"),
+    )
+    _show(model, output, report)
+
+
+def _parser(codec: Codec, spelling: Spelling) -> Parser:
+    """The parser for a column whose type the model knows."""
+    if codec.labels:
+        return partial(cells.labels, levels=codec.labels)
+    if codec.storage == "datetime":
+        return partial(spelling.times, codec.name, None)
+    return cells.labels if codec.storage == "timedelta" else partial(spelling.numbers, codec.name)
+
+
+def score(
+    model: asp.Model, table: TableFile, output: Path | None, keep: Sequence[str], explain: bool
+) -> None:
+    """Score a file, chunk by chunk."""
+    columns = list(map(str, table.head.columns))
+    used, kept = _resolve(model.columns, columns, "The model"), _listed(keep, columns, "--keep")
+    parsers = {
+        name: _parser(codec, table.spelling)
+        for name, codec in zip(used, model._codecs, strict=True)
+    }
+
+    def scored(frame: pd.DataFrame) -> pd.DataFrame:
+        rows = dict(zip(model.columns, table.parse(frame, parsers).values(), strict=True))
+        scores = pd.DataFrame(
+            {"logpdf": model.logpdf(rows), "tail_probability": model.tail_probability(rows)},
+            frame.index,
+        )
+        parts = [frame[kept], scores]
+        if explain:
+            terms = model.contributions(rows).to_pandas().set_axis(frame.index)
+            parts.append(terms if "missing" in terms else terms.assign(missing=0.0))
+        return pd.concat(parts, axis=1)
+
+    _write(map(scored, table.frames()), output)
+
+
+def sample(
+    model: asp.Model, n: int, seed: int | None, given: Sequence[str], output: Path | None
+) -> None:
+    """Draw rows, a batch at a time."""
+    import numpy as np
+
+    values = {}
+    for name, text in (_assignment(text, model.columns, "--given") for text in given):
+        codec = model._codecs[model.columns.index(name)]
+        values[name] = _parser(codec, Spelling())(pd.Series([text], dtype="string[pyarrow]"))[0]
+    if absent := [name for name in model.given if name not in values]:
+        raise DataError(
+            f"The model is conditional on {absent[0]!r}. Pass --given '{absent[0]}=VALUE'."
+        )
+    density, rng, batch = model.condition(values), np.random.default_rng(seed), 1 << 18
+    _write(
+        (density.sample(min(batch, n - start), rng) for start in range(0, max(n, 1), batch)), output
+    )
+
+
+def _write(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
+    with ExitStack() as stack:
+        file: Any = sys.stdout
+        if output:
+            file = stack.enter_context(
+                stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline="")
+            )
+        for k, frame in enumerate(frames):
+            safe = (
+                frame.apply(
+                    lambda c: c if c.dtype.kind in "fiubMm" else c.astype(object).map(cells.as_text)
+                )
+                if len(frame)
+                else frame
+            )
+            safe.rename(columns=cells.as_text).to_csv(
+                file, header=not k, index=False, lineterminator="\n"
+            )
+
+
+def plugins() -> None:
+    """List the plugins."""
+    for plugin in asp.plugins():
+        click.echo(plugin.name)
+        parts = {
+            "bases": plugin.bases,
+            "partitions": plugin.partitions,
+            "penalties": plugin.penalties,
+        }
+        for what, names in (parts | {"failed": [plugin.error] if plugin.error else []}).items():
+            if names:
+                click.echo(f"  {what + ':':<12}{', '.join(names)}")

@@ -1,0 +1,208 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import anovaspline as asp
+from anovaspline.cli import main, reading
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def read(result):
+    assert result.exit_code == 0, result.stderr
+    return pd.read_csv(io.StringIO(result.stdout), dtype={"id": str})
+
+
+@pytest.fixture(scope="module")
+def clean():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=120)
+    table = pd.DataFrame(
+        {
+            "size": (1500 + 400 * x).round(2),
+            "group": np.where(x + rng.normal(size=120) > 0, "=1+1", "Größe, groß"),
+            "day": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(rng.integers(0, 300, 120), unit="D"),
+        }
+    )
+    table.loc[5, "size"] = np.nan
+    return table
+
+
+@pytest.fixture(scope="module")
+def model_file(clean, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cli") / "model.nc"
+    asp.fit(clean).save(path)
+    return path
+
+
+SPELLINGS = {
+    "plain": lambda t: t.to_csv(index=False),
+    "semicolons": lambda t: t.to_csv(index=False, sep=";"),
+    "tabs, BOM and CRLF": lambda t: (
+        "\ufeff" + t.to_csv(index=False, sep="\t", lineterminator="\r\n")
+    ),
+    "title": lambda t: "Survey of 2024\n\n" + t.to_csv(index=False),
+    "padded title": lambda t: "Survey;;\n;;\n" + t.to_csv(index=False, sep=";") + ";;\n",
+    "blank rows": lambda t: t.to_csv(index=False).replace("\n", "\n\n", 9),
+    "NA": lambda t: t.to_csv(index=False, na_rep="NA"),
+    "unnamed index": lambda t: t.to_csv(),
+    "day first": lambda t: t.to_csv(index=False, date_format="%d.%m.%Y"),
+    "month first": lambda t: t.to_csv(index=False, date_format="%m/%d/%y"),
+    "month names": lambda t: t.to_csv(index=False, date_format="%d %B %Y"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_files_as_people_save_them_give_the_clean_result(clean, model_file, tmp_path, spelling):
+    path = tmp_path / "data [1].csv"
+    path.write_bytes(SPELLINGS[spelling](clean).encode())
+    expected = asp.load(model_file).logpdf(clean)
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    assert read(run("score", tmp_path / "m.nc", path))["logpdf"].to_numpy() == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("write", "option", "mend"),
+    [
+        (
+            lambda t: t.to_csv(index=False, sep=";", decimal=",").encode(),
+            "--decimal ,",
+            ["--decimal", ","],
+        ),
+        (
+            lambda t: t.to_csv(index=False, float_format="{:,.2f}".format).encode(),
+            '--thousands ","',
+            ["--thousands", ","],
+        ),
+        (
+            lambda t: t.to_csv(index=False).encode("latin-1"),
+            "--encoding latin-1",
+            ["--encoding", "latin-1"],
+        ),
+        (
+            lambda t: t.to_csv(index=False).encode("utf-16"),
+            "--encoding utf-16",
+            ["--encoding", "utf-16"],
+        ),
+    ],
+)
+def test_the_message_names_the_option_that_mends_the_file(
+    clean, model_file, tmp_path, write, option, mend
+):
+    (path := tmp_path / "data.csv").write_bytes(write(clean))
+    result = run("fit", path)
+    assert result.exit_code == 1
+    assert option in result.stderr
+    scores = read(run("score", model_file, path, *mend))
+    assert scores["logpdf"].to_numpy() == pytest.approx(asp.load(model_file).logpdf(clean))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("d\n01/02/2024\n03/04/2024\n", [], "--dates day-first"),
+        ("d\n13/02/2024\n03/14/2024\n", [], "'03/14/2024'"),
+        ("x\n1.5\n2.5\noops\n", [], "data row 3 has 'oops'"),
+        ("g\nMale\nmale\nfemale\n", [], "'Male' and 'male'"),
+        ("1.5,2.5\n3.5,1.0\n", [], "no header"),
+        ("a,a\n1,2\n", [], "More than one column"),
+        ("a,b\n1,2\n3,4\n5,6\n7,8\n1,2,3\n", [], "no column name"),
+        ("", [], "empty"),
+        ("a,b\n", [], "0 complete rows"),
+        ("a,b\n1,2\n", ["--drop", "c"], "'c'"),
+        ("a,b\n1,2\n", ["--kind", "a=periodic"], "periodic:PERIOD"),
+        ("a,b\n1,2\n", ["--terms", "a**"], "formula"),
+        ("a,b\n1,2\n", ["-o", "data.csv"], "overwritten"),
+        ("a,b\n1,2\n", ["-o", "nowhere/m.nc"], "does not exist"),
+        ("a,b\n1,2\n", ["--nonsense"], "--nonsense"),
+    ],
+)
+def test_a_mistake_is_one_line(tmp_path, monkeypatch, text, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data.csv").write_text(text)
+    result = run("fit", "data.csv", *options)
+    assert result.exit_code != 0
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+def test_score_keeps_identifiers_and_explains(clean, model_file, tmp_path):
+    ids = [f"{i:04}" for i in range(120)]
+    clean.rename(columns=str.upper).assign(id=ids).to_csv(tmp_path / "new.csv", index=False)
+    scores = read(run("score", model_file, tmp_path / "new.csv", "--keep", "id", "--explain"))
+    assert list(scores)[:3] == ["id", "logpdf", "tail_probability"]
+    assert scores["id"].tolist() == ids
+    assert scores.iloc[:, 3:].sum(axis=1).to_numpy() == pytest.approx(scores["logpdf"].to_numpy())
+
+
+def test_samples_keep_formulas_as_text_and_can_be_scored(model_file, tmp_path):
+    assert run("sample", model_file, "-n", 50, "--seed", 1, "-o", tmp_path / "s.csv").exit_code == 0
+    assert set(pd.read_csv(tmp_path / "s.csv")["group"]) == {"'=1+1", "Größe, groß"}
+    assert np.isfinite(read(run("score", model_file, tmp_path / "s.csv"))["logpdf"]).all()
+    high, low = (
+        read(run("sample", model_file, "-n", 300, "--given", f"group={g}"))["size"].mean()
+        for g in ("=1+1", "Größe, groß")
+    )
+    assert high > low + 200
+
+
+def test_fit_options_reach_the_model(clean, tmp_path):
+    table = clean.assign(hour=np.arange(120) * 0.7 % 24, w=1 + np.arange(120) % 3)
+    table.to_parquet(tmp_path / "data.parquet")
+    options = [
+        "--drop",
+        "day",
+        "--given",
+        "hour",
+        "--weights",
+        "w",
+        "--kind",
+        "hour=periodic:24",
+        "--terms",
+        2,
+    ]
+    result = run("fit", tmp_path / "data.parquet", "-o", tmp_path / "m.nc", *options)
+    assert "periodic, period 24, given" in result.stdout
+    expected = asp.fit(
+        table.drop(columns="day"),
+        2,
+        given=["hour"],
+        weights="w",
+        columns={"hour": asp.Periodic(24)},
+    )
+    assert asp.load(tmp_path / "m.nc").loglik == pytest.approx(expected.loglik)
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
+def test_a_streamed_file_gives_the_same_model(clean, model_file, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(reading, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(reading, "CHUNK_ROWS", 50)
+    getattr(clean, f"to_{name[5:]}")(tmp_path / name, index=False)
+    run("fit", tmp_path / name, "-o", tmp_path / "m.nc")
+    scores = read(run("score", tmp_path / "m.nc", tmp_path / name))
+    assert scores["logpdf"].to_numpy() == pytest.approx(asp.load(model_file).logpdf(clean))
+
+
+def test_demo_report_and_plugins(model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "phi(species,island)" in run("demo").stdout
+    run("report", model_file, "-o", "page.html")
+    assert "flipper_length_mm" in (tmp_path / "penguins.html").read_text(encoding="utf-8")
+    assert "phi(size,group)" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "bspline, legendre" in run("plugins").stdout
+
+
+def test_help_has_examples_and_loads_nothing_slow():
+    assert all("Example" in run(command, "--help").stdout for command in main.commands)
+    code = "import sys, anovaspline.cli; print({'numpy', 'pandas', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
