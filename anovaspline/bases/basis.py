@@ -62,7 +62,11 @@ def checked_runs(basis: Basis, breaks: Floats, x: Floats, size: int) -> tuple[In
     first, values = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(values, float)
     shaped = first.shape == x.shape == values.shape[:1] and values.ndim == 2
     # Seen as unsigned, a negative index is too large as well.
-    if not shaped or int(first.view(np.uint64).max(initial=0)) + values.shape[1] > size:
+    if (
+        not shaped
+        or np.count_nonzero(first.view(np.uint64) > size - values.shape[1])
+        or values.shape[1] > size
+    ):
         raise PluginError(
             f"{basis}.evaluate must return first of shape (n,) and values of shape (n, width), "
             f"with 0 <= first <= size - width. For n = {len(x)} and size = {size} it gave shapes "

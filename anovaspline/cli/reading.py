@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pandas as pd
@@ -20,7 +19,7 @@ from anovaspline.errors import DataError
 _KEPT_BYTES = 64 << 20  # A smaller file is parsed once, and a larger one again on each pass.
 _HEADER_ROWS = 50
 _QUERY = """
-    FROM read_csv($path, header = false, all_varchar = true, null_padding = true, parallel = false,
+    FROM read_csv({}, header = false, all_varchar = true, null_padding = true, parallel = false,
         quote = '"', escape = '"', comment = '', hive_partitioning = false, buffer_size = 4194304{})
 """
 
@@ -80,10 +79,12 @@ class TableFile:
                     "--encoding utf-16, or save it as UTF-8."
                 )
             else:
-                reason = " ".join(lines[:3]).partition("Possible ")[0][:300]
-                advice = (
-                    f"{reason} Check that it is CSV or Parquet, with the same columns in every row."
+                reason = (
+                    " ".join(lines[:3])
+                    .partition("Possible ")[0]
+                    .partition("The search space")[0][:300]
                 )
+                advice = f"{reason} Check that all rows have the same columns and line endings."
             raise DataError(f"{self.path} could not be read. {advice}") from error
 
     def _parquet(self) -> Iterator[pd.DataFrame]:
@@ -97,12 +98,11 @@ class TableFile:
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(config=settings) as database:
-            options = {"encoding": self.encoding} | (
-                {"delim": self.separator} if self.separator else {}
-            )
-            query = _QUERY.format("".join(f", {name} = ${name}" for name in options))
-            table: Any = database.execute(
-                query, {"path": glob.escape(str(self.path.resolve())), **options}
+            # Bound parameters would make DuckDB read the whole file at once.
+            options = {"encoding": self.encoding, "delim": self.separator}
+            named = "".join(f", {key} = {_literal(text)}" for key, text in options.items() if text)
+            table = database.sql(
+                _QUERY.format(_literal(glob.escape(str(self.path.resolve()))), named)
             )
             frames = map(_tidy, table.to_arrow_reader(CHUNK_ROWS))
             first = next(frames, pd.DataFrame())
@@ -170,3 +170,7 @@ def _tidy(batch: pa.RecordBatch) -> pd.DataFrame:
     frame = batch.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     frame = pd.DataFrame({name: cells.str.strip() for name, cells in frame.items()})
     return frame.mask(frame.eq("").fillna(False)).dropna(how="all")
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

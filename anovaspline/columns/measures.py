@@ -166,12 +166,11 @@ class Smooth(Measure):
         return cls(left, right, *ends, scale, power, breaks, shifted)
 
     def log_density(self, y: Floats) -> Floats:
-        inside = np.minimum(np.maximum(y, self.lower), self.upper)
-        values = evaluate_pieces(self.breaks, self.polynomials, self.scale.forward(inside))[1][:, 0]
+        t = self.scale.forward(y, self.lower, self.upper)
+        values = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]
         if self.scale.bent:
-            values += self.power * self.scale.log_slope(inside)
-        if np.count_nonzero(inside != y):
-            low, high = y < self.lower, y > self.upper
+            values += self.power * self.scale.log_slope(y)
+        if np.count_nonzero(low := y < self.lower) + np.count_nonzero(high := y > self.upper):
             values[low] = self.left.log_density(self.lower - y[low])
             values[high] = self.right.log_density(y[high] - self.upper)
         return values

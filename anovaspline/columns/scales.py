@@ -1,19 +1,36 @@
 """Smooth, increasing changes of scale."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, compiled
 
 _HUGE = 1e150
 
 
-def _asinh(z: Floats) -> Floats:
-    """asinh z, twice as fast as NumPy's at the price of relative precision near 0."""
-    size = np.minimum(np.abs(z), _HUGE)
-    return np.copysign(np.log(size + np.sqrt(1 + size * size)), z)
+@compiled
+def _forward(
+    y: Floats, lower: float, upper: float, centre: float, unit: float, bent: bool
+) -> Floats:
+    t = np.empty(len(y))
+    for i in range(len(y)):
+        t[i] = (min(max(y[i], lower), upper) - centre) / unit
+    if bent:  # Twice as fast as the C library's asinh, which also keeps relative precision near 0.
+        for i in range(len(y)):
+            size = min(abs(t[i]), _HUGE)
+            t[i] = math.copysign(math.log(size + math.sqrt(1 + size * size)), t[i])
+    return t
+
+
+@compiled
+def _log_slope(y: Floats, centre: float, unit: float) -> Floats:
+    slopes = np.empty(len(y))
+    for i in range(len(y)):
+        slopes[i] = -0.5 * math.log(1 + min(abs(y[i] - centre) / unit, _HUGE) ** 2)
+    return slopes
 
 
 @dataclass(frozen=True)
@@ -24,10 +41,9 @@ class Scale:
     unit: float
     bent: bool = False
 
-    def forward(self, y: Floats) -> Floats:
-        """t(y)."""
-        z = (y - self.centre) / self.unit
-        return _asinh(z) if self.bent else z
+    def forward(self, y: Floats, lower: float = -np.inf, upper: float = np.inf) -> Floats:
+        """t(y), with y held between two limits."""
+        return _forward(y, lower, upper, self.centre, self.unit, self.bent)
 
     def inverse(self, t: Floats) -> Floats:
         """y(t)."""
@@ -35,10 +51,7 @@ class Scale:
 
     def log_slope(self, y: Floats) -> Floats:
         """log(unit · dt/dy)."""
-        if not self.bent:
-            return np.zeros_like(y)
-        z = np.minimum(np.abs(y - self.centre), _HUGE * self.unit) / self.unit
-        return -0.5 * np.log(1 + z * z)
+        return _log_slope(y, self.centre, self.unit) if self.bent else np.zeros(len(y))
 
 
 @dataclass(frozen=True)
@@ -54,13 +67,12 @@ class Coordinate:
 
     @cached_property
     def _ends(self) -> list[float]:
-        return list(self.scale.forward(np.array([self.lower, self.upper])))
+        return self.scale.forward(np.array([self.lower, self.upper])).tolist()
 
     def forward(self, y: Floats) -> Floats:
         """u(y)."""
         start, end = self._ends
-        inside = np.minimum(np.maximum(y, self.lower), self.upper)
-        return (self.scale.forward(inside) - start) / (end - start)
+        return (self.scale.forward(y, self.lower, self.upper) - start) / (end - start)
 
     def inverse(self, u: Floats) -> Floats:
         """y(u), exact at both ends."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
@@ -28,8 +28,7 @@ def thread_count() -> int:
 
 def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
     """`map` on a few threads, in order, with a bounded number of items in flight."""
-    threads = thread_count()
-    if threads == 1 or (isinstance(items, Sequence) and len(items) <= 1):
+    if (isinstance(items, list) and len(items) <= 1) or (threads := thread_count()) == 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:

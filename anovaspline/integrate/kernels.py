@@ -99,12 +99,12 @@ def choose(odds: Floats, totals: Floats, cells: Ints, uniforms: Floats) -> Ints:
     """For each listed cell, a node drawn in proportion to its row of `odds`."""
     nodes = np.zeros(len(cells), dtype=np.int64)
     for k in range(len(cells)):
-        c = _U(cells[k])
-        rest, passed = uniforms[k] * totals[c], 0
-        for q in range(odds.shape[1] - 1):
-            rest -= odds[c, q]
-            passed += rest > 0
-        nodes[k] = passed
+        c, q = _U(cells[k]), 0
+        rest = uniforms[k] * totals[c] - odds[c, 0]
+        while rest > 0 and q < odds.shape[1] - 1:
+            q += 1
+            rest -= odds[c, _U(q)]
+        nodes[k] = q
     return nodes
 
 

@@ -20,7 +20,7 @@ from anovaspline.model.law import Law, patterns, subtract
 from anovaspline.model.profile import Profile, cells_for
 from anovaspline.model.reading import match_columns
 from anovaspline.model.sampling import draw
-from anovaspline.space.design import blocks
+from anovaspline.space.design import BLOCK_ROWS, blocks
 from anovaspline.terms import as_names, check_names
 
 MAX_SAMPLE_CELLS = 1 << 29
@@ -73,8 +73,9 @@ class Density:
             from anovaspline.columns.distributed import map_rows
 
             return map_rows(self.logpdf, rows)
-        parts = tables.split(match_columns(rows, self.columns), 1 << 20)
-        return np.concatenate([self._logpdf(self._encode(part)) for part in parts])
+        parts = tables.split(match_columns(rows, self.columns), BLOCK_ROWS)
+        values = tables.in_threads(lambda part: self._logpdf(self._encode(part)), parts)
+        return np.concatenate(list(values))
 
     def pdf(self, rows: Any) -> Floats:
         """The density of each row."""

@@ -14,8 +14,10 @@ from anovaspline.model.law import Law, patterns
 from anovaspline.space.design import Design, blocks
 
 _CELLS = 2e6
-_SWEEPS = 6
-_REACH = 1.5  # The longest proposal, in cells.
+_REACH = 1.5  # The longest proposal, in cells of the fit's own rule.
+# Spreading a node over a cell of that rule can add this share to a conditional variance. A finer
+# rule adds less, each Metropolis step removes over half, and steps go on until it is negligible.
+_EXCESS, _DECAY, _NEGLIGIBLE = 0.2, 0.45, 0.003
 
 
 def draw(law: Law, y: Floats, repeats: int, rng: np.random.Generator) -> Floats:
@@ -24,7 +26,7 @@ def draw(law: Law, y: Floats, repeats: int, rng: np.random.Generator) -> Floats:
     for missing, rows in patterns(y) if drawn.size else ():
         if not missing:
             continue
-        exact = law.rule_for(missing, _CELLS / len(rows))
+        exact = law.rule_for(missing, min(_CELLS / len(rows), 20.0 * repeats + 2e3))
         sizes = exact or {j: law.sizes[j] for j in missing}
         for part in blocks(
             len(rows), int(np.clip(4 * _CELLS / law.cost(sizes), 1, 1 << 14)) if exact else 128
@@ -78,6 +80,11 @@ def _off_the_grid(
     The spread points are wrong only at the scale of a cell, which short Metropolis steps mend.
     """
     cells = {j: _Cells(law.space.axes[j], size) for j, size in sizes.items()}
+    fineness = {j: size / law.sizes[j] for j, size in sizes.items() if cells[j].count}
+    steps = {
+        j: max(np.log(_NEGLIGIBLE * r**2 / _EXCESS) / np.log(_DECAY), 1)
+        for j, r in fineness.items()
+    }
     parts = blocks(y.shape[1], 1 << 13)
 
     def block(job: tuple[slice, np.random.Generator]) -> Floats:
@@ -93,8 +100,8 @@ def _off_the_grid(
                 design.gather(s, law.tensors[s], total)
             return total
 
-        for j in [j for j in cells if cells[j].count] * _SWEEPS:
-            moved = positions[j] + _REACH * (2 * rng.random(n) - 1)
+        for j in (j for sweep in range(6) for j in steps if sweep < steps[j]):
+            moved = positions[j] + _REACH * fineness[j] * (2 * rng.random(n) - 1)
             allowed = (moved >= 0) & (np.maximum(moved, positions[j]) < cells[j].count)
             proposed, log_weight = cells[j].values(np.where(allowed, moved, positions[j]))
             current = energy(j, design, log_weights[j].copy())

@@ -35,7 +35,7 @@ def draw_components(components: Sequence[xr.DataArray], margins: Mapping[str, xr
         shown = np.concatenate([np.abs(φ.values[φ.phi_support.values]) for φ, _ in maps])
         limit = max(float(np.quantile(shown, 0.95)), 0.05) if shown.size else 1.0
         colours = ScalarMappable(
-            Normalize(-limit, limit), colormaps["RdBu_r"].with_extremes(bad="#e8e8e8")
+            Normalize(-limit, limit), colormaps["RdBu_r"].with_extremes(bad="#b4b8be")
         )
         axes = style.panels(parts[-1], len(maps), across)
         for ax, (φ, title) in zip(axes, maps, strict=True):
@@ -66,7 +66,8 @@ def _main_effect(ax: Axes, φ: xr.DataArray, margin: xr.Dataset) -> None:
     # Far from the data a component can be huge, and must not flatten the part that matters.
     near = φ.where(φ.phi_support & np.isfinite(φ)) if φ.phi_support.any() else φ
     pad = float(np.nanmedian(1.96 * φ.phi_stderr))
-    low, high = float(near.min()) - pad - 0.05, float(near.max()) + pad + 0.05
+    least, most = np.nanquantile(near, [0.02, 0.98] if near.size > 50 else [0, 1])
+    low, high = least - pad - 0.05, most + pad + 0.05
     ax.set_ylim(low - 0.3 * (high - low), high + 0.08 * (high - low))
     ax.axhline(0, color=DATA, lw=0.8, zorder=0)
     ax.set_title(style.term_title(φ.dims), fontsize=9)

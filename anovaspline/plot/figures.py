@@ -27,7 +27,7 @@ def draw_graph(columns: Sequence[str], edges: pd.DataFrame) -> Page:
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = dict(zip(order, np.c_[np.cos(angles), np.sin(angles)], strict=True))
     size = float(np.clip(4 + 0.13 * len(order), 5, 14))
-    page = Page(size + 1.5, size)
+    page = Page(size + 1.5, size if len(order) > 14 else 0.85 * size)
     ax = page.add_subplot(
         aspect=1, xlim=(-2, 2), ylim=(-1.25, 1.25) if len(order) <= 14 else (-1.7, 1.7)
     )
@@ -90,14 +90,10 @@ def draw_marginals(margins: Sequence[xr.Dataset]) -> Page:
                 ms=4,
             )
         for k, (place, mass) in enumerate(zip(x, fitted.values, strict=True)):
-            ax.axvline(place, 0, 0.9 - 0.08 * k, color=RAISE, lw=1.3)
-            ax.annotate(
-                f" P = {mass:.2g}",
-                (place, 0.88 - 0.08 * k),
-                xycoords=("data", "axes fraction"),
-                color=RAISE,
-                fontsize=8,
-            )
+            ax.axvline(place, color=RAISE, lw=1.3)
+            atom = f"{place:.4g}" if margin.atom.dtype.kind == "f" else "atom"
+            text, height = f"P({atom}) = {mass:.2g}", 0.9 - 0.1 * k
+            ax.text(0.98, height, text, transform=ax.transAxes, ha="right", color=RAISE, fontsize=8)
     page.supylabel("density (grey: data)", fontsize=9)
     return page
 

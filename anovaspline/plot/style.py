@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 INK, FIT, RAISE, DATA = "#27303a", "#2166ac", "#b2182b", "#c9ced6"
 _MAX_TICKS = 12
@@ -78,6 +79,8 @@ def positions(axis: Any, values: Any, labelled: bool) -> Any:
             axis.set_major_locator(locator := dates.AutoDateLocator(maxticks=5, minticks=2))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
             return dates.date2num(values)
+        if values.dtype.kind == "f" and 1 < len(values) < 30 and (np.diff(values) == 1).all():
+            axis.set_major_locator(MaxNLocator(6, integer=True))
         return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
     ticks = np.arange(0, len(values), math.ceil(len(values) / _MAX_TICKS))
     labels = [literal(values[k], 12) for k in ticks]

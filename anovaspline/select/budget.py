@@ -12,6 +12,7 @@ from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks
 
 CLIQUE_CELLS = 1_500_000
+_CELLS_PER_ROW = 600
 _PLANNED_RANK = 7  # A rule grows as its column gains terms, so plan for that.
 _CLIQUE_DIMENSION = (1000, 350)  # With one clique, and with very many.
 MONTE_CARLO_DIMENSION = 2000
@@ -31,6 +32,8 @@ class Budget:
             j: self._nodes(j, max(size, self.axes[j].starting_size(_PLANNED_RANK)))
             for j, size in estimate.sizes.items()
         }
+        # A small table deserves a quick answer, and gains little from a wide clique.
+        self.most_cells = float(np.clip(_CELLS_PER_ROW * problem.n, CLIQUE_CELLS / 5, CLIQUE_CELLS))
         most, least = _CLIQUE_DIMENSION
         self.limit = max(int(most / max(len(self.nodes) - 3, 1) ** 0.5), least)
         if not self.exact:
@@ -71,9 +74,11 @@ class Budget:
             for s, shape in new.items():
                 self.spend(s, math.prod(shape))
             return True
-        cliques = self.cliques_of([*ranks, term], max(CLIQUE_CELLS, *map(self.cells, self.cliques)))
+        cliques = self.cliques_of(
+            [*ranks, term], max(self.most_cells, *map(self.cells, self.cliques))
+        )
         costly = (
-            c for c in cliques if self.cells(c) > CLIQUE_CELLS and len(c) + (self.rows > 1) > 2
+            c for c in cliques if self.cells(c) > self.most_cells and len(c) + (self.rows > 1) > 2
         )
         if len(cliques) < len(self.nodes) or not all(self.holders(tuple(c)) for c in costly):
             return False

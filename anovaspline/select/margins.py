@@ -17,7 +17,7 @@ from anovaspline.solve.newton import line_search
 
 _CUBIC = BSpline(3)
 _LIGHT_TAIL = 5.0  # The tail index that keeps four moments finite.
-_STEPS, _SETTLED = 60, 0.1
+_STEPS, _SETTLED = 60, 0.3
 _ORDER = 5  # Quadrature nodes in each piece.
 
 

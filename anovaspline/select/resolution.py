@@ -46,7 +46,8 @@ def grown(
             last = np.moveaxis(gains, k, 0)[-2:]
             gain = last.sum() / len(last)
             if gain > _WORTH and (
-                len(s) == 1 or gain * math.ceil(_GROWTH * rank) > _WORTH_PER_ROW * n
+                len(s) == 1
+                or gain * math.ceil(_GROWTH * rank) > solution.estimate.worth(_WORTH_PER_ROW, n)
             ):
                 wishes.append((round(float(last.mean()), 6), s, k))
     for _, s, k in sorted(wishes, reverse=True):

@@ -84,7 +84,7 @@ class TermSearch:
     def run(self, estimate: Estimate) -> Estimate:
         """Search from an estimate that has the included terms."""
         self._axes = estimate.space.axes
-        problem, settled = self.problem, _SETTLED * self.problem.n * len(estimate.sizes)
+        problem, columns = self.problem, len(estimate.sizes)
         growing, first_triples = True, 2 if min(self.max_order, len(self._axes)) >= 3 else 0
         for k in range(_ROUNDS if problem.seed is None else _MONTE_CARLO_ROUNDS):
             solution = self.fit(estimate)
@@ -97,7 +97,7 @@ class TermSearch:
                     solution, ranks, Budget(problem, estimate, ranks), problem.n
                 )
                 gains = np.diff([r.loglik - r.dimension for r in self.path])
-                growing = k <= 2 or gains[-1] >= settled
+                growing = k <= 2 or gains[-1] >= columns * estimate.worth(_SETTLED, problem.n)
             estimate = estimate.with_ranks(ranks, problem)
             if ranks == solution.estimate.space.ranks and k >= first_triples:
                 break
@@ -109,7 +109,7 @@ class TermSearch:
         free_to_choose = self.max_order > 1 and all(len(s) == 1 for s in self.include)
         if free_to_choose and not problem.given.features:
             problem = replace(problem, max_cells=CLIQUE_CELLS * (4 + columns / 4))
-        tolerance = _SETTLED * problem.n * columns
+        tolerance = columns * max(estimate.worth(_SETTLED, problem.n), 1)
         while True:
             try:
                 return maximise(problem, estimate, tolerance, _STEPS)

@@ -17,6 +17,7 @@ from anovaspline.space.space import Ranks, Space
 # A precision for what the roughness leaves free, so that the estimate exists. It must be too
 # weak to matter for the x·y of a thin ridge, whose coefficient can reach 10⁶.
 RIDGE = 1e-14
+_COSTLY = 500  # Coefficients.
 # λ starts high: it falls fast where there is signal, but rises slowly where there is none.
 _FIRST_SMOOTHING = {1: 1e-4, 2: 6e-3}
 
@@ -110,6 +111,10 @@ class Estimate:
     def guiding(self) -> Floats:
         """The guide's coefficients, or zeros: the product of the base measures."""
         return np.zeros(len(self.θ)) if self.guide is None else self.guide
+
+    def worth(self, nats_per_row: float, n: float) -> float:
+        """The gain in nats that is worth another step: less for a small model, whose steps are cheap."""
+        return max(nats_per_row * n * min(self.space.dimension / _COSTLY, 1) ** 2, 0.2)
 
     @cached_property
     def λ(self) -> Floats:

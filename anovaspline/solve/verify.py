@@ -39,7 +39,9 @@ def conclude(problem: Problem, estimate: Estimate, precise: bool) -> Solution:
         estimate = _with_generous_rules(problem, estimate)
     for attempt in count():
         if any(problem.smoothing(s) is None for s in estimate.space.ranks):
-            solution = maximise(problem, estimate, columns * max(0.3, 1e-3 * n), tune=not attempt)
+            solution = maximise(
+                problem, estimate, columns * estimate.worth(1e-3, n), tune=not attempt
+            )
             estimate = solution.estimate
         else:
             precise = True

@@ -25,21 +25,30 @@ _NO_STEP = np.zeros(1, dtype=np.int64)
 def _gather(
     f: Ints, steps: Ints, u: Floats, g: Ints, v: Floats, h: Ints, w: Floats, θ: Floats, out: Floats
 ) -> None:
-    cubic = v.shape[1] == 4 and w.shape[1] == 4
+    if w.shape[1] == 4 and (v.shape[1] == 4 or v.shape[1] == 1):
+        # The same sum, unrolled for cubics, which are the default.
+        for a in range(len(steps)):
+            for i in range(len(out)):
+                x, y, z = _U(f[i] + steps[a]), _U(g[i]), _U(h[i])
+                total = 0.0
+                if v.shape[1] == 1:
+                    for c in range(4):
+                        total += w[i, c] * v[i, 0] * θ[x, y, z + _U(c)]
+                else:
+                    for c in range(4):
+                        inner = 0.0
+                        for b in range(4):
+                            inner += v[i, b] * θ[x, y + _U(b), z + _U(c)]
+                        total += w[i, c] * inner
+                out[i] += u[i, a] * total
+        return
     for i in range(len(out)):
         total = 0.0
         for a in range(len(steps)):
             x, y, z = _U(f[i] + steps[a]), _U(g[i]), _U(h[i])
-            if cubic:  # The same sum with constant bounds, which the compiler unrolls.
-                for c in range(4):
-                    inner = 0.0
-                    for b in range(4):
-                        inner += v[i, b] * θ[x, y + _U(b), z + _U(c)]
-                    total += u[i, a] * w[i, c] * inner
-            else:
-                for b in range(v.shape[1]):
-                    for c in range(w.shape[1]):
-                        total += u[i, a] * v[i, b] * w[i, c] * θ[x, y + _U(b), z + _U(c)]
+            for b in range(v.shape[1]):
+                for c in range(w.shape[1]):
+                    total += u[i, a] * v[i, b] * w[i, c] * θ[x, y + _U(b), z + _U(c)]
         out[i] += total
 
 
@@ -78,9 +87,11 @@ class Design:
 
     def adopt(self, j: int, other: "Design", rows: Bools) -> None:
         """Take column j from another design, in some of the rows."""
-        index = np.flatnonzero(rows)
-        for mine, theirs in zip(self.runs(j), other.runs(j), strict=True):
-            mine[index] = theirs.take(index, axis=0)
+        (first, values), (new_first, new_values) = self.runs(j), other.runs(j)
+        self._runs[j] = (
+            np.where(rows, new_first, first),
+            np.where(rows[:, None], new_values, values),
+        )
 
     def _product(self, term: Subset) -> tuple[Ints, Ints, Floats]:
         """A term's non-zero entries: the first's flat index, the others' steps, and all values."""
