@@ -12,16 +12,14 @@ import numpy as np
 from anovaspline import registry
 from anovaspline.columns.kinds import Continuous
 from anovaspline.columns.rows import Rows
-from anovaspline.columns.survey import survey
-from anovaspline.columns.ties import Tally
 from anovaspline.errors import DataError
 from anovaspline.model.assemble import assemble
 from anovaspline.model.model import Model
 from anovaspline.partitions import Partition
 from anovaspline.progress import progress_bar
 from anovaspline.request import make_request
-from anovaspline.select import axes
-from anovaspline.select.kinds import check_copies, infer_kind
+from anovaspline.select.axes import Settings
+from anovaspline.select.kinds import check_copies, prepare_columns
 from anovaspline.select.piecewise import piecewise_column
 from anovaspline.select.selection import Selector
 
@@ -88,18 +86,10 @@ def fit(
     )
     plan = request.plan
     with progress_bar(progress) as tick:
-        codecs, surveyed = survey(request.source, request.kinds, request.weighting, missing)
-        table = Rows(request.source, codecs, request.weighting).summarise()
-        settings = axes.Settings(
-            plan.penalty, basis, partition, all(plan.smoothing(s) == 0 for s in plan.include)
-        )
-        prepared = []
-        for j, codec in enumerate(codecs):
-            tick(f"column {j + 1} of {len(codecs)}")
-            tally = Tally.of(table.sample, j)
-            if request.kinds[codec.name] is None and not codec.labels:
-                codec = infer_kind(codec, tally, table.ranges[j], table.n_rows)
-            prepared.append(axes.prepare(codec, tally, table.ranges[j], settings))
+        rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, missing)
+        unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
+        settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
+        prepared, table = prepare_columns(rows.summarise(), request.kinds, settings, tick)
         check_copies([column.codec for column in prepared], table, plan.links)
         return assemble(prepared, plan, Selector(prepared, table, plan, tick).run(), surveyed)
 
@@ -146,8 +136,8 @@ def fit_piecewise(
     request = make_request(x, 1, kind, penalty, 0, counts, None, (), 0, "exact")
     if len(request.kinds) > 1:
         raise DataError(f"fit_piecewise takes one column, not {list(request.kinds)}. Use asp.fit.")
-    codecs, surveyed = survey(request.source, request.kinds, request.weighting, "auto")
-    table = Rows(request.source, codecs, request.weighting).everything()
+    rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, "auto")
+    table = rows.everything()
     partition = registry.resolve(Partition, partition)
     column, table, selection = piecewise_column(
         table, partition, degrees, same_degree, request.plan.penalty

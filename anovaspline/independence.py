@@ -8,7 +8,6 @@ from scipy.special import chdtrc
 
 from anovaspline.arrays import Floats, row_products
 from anovaspline.columns.rows import Rows, Sample
-from anovaspline.columns.survey import survey
 from anovaspline.errors import DataError
 from anovaspline.fitting import fit
 from anovaspline.integrate.field import Evidence
@@ -49,8 +48,8 @@ def independence_test(
     if len({a, b, *given}) < 2 + len(given):
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
     request = make_request(data, [a, b, *given], None, None, "auto", None, None, (), seed, "auto")
-    codecs, _ = survey(request.source, request.kinds, request.weighting, "auto")
-    sample = Rows(request.source, codecs, request.weighting).summarise().sample
+    rows, _ = Rows.of(request.source, request.kinds, request.weighting, "auto")
+    codecs, sample = rows.codecs, rows.summarise().sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.
     rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4

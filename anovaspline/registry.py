@@ -176,9 +176,11 @@ def name_of(part: object) -> tuple[str, str]:
 
 
 def resolve(kind: type[_Part], part: Any) -> _Part:
-    """An instance of `kind`, from itself or from its registered name."""
+    """An instance of `kind`, from itself, its class or its registered name."""
     if isinstance(part, str):
-        part = find(kind, part)()
+        part = find(kind, part)
+    if isinstance(part, type) and issubclass(part, kind):
+        part = part()
     if not isinstance(part, kind):
         what = kind.__name__
         raise DataError(f"{what.lower()}={part!r} must be an asp.{what} object or a name.")

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from anovaspline import registry
 from anovaspline.columns import tables
@@ -39,6 +40,13 @@ def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting
         for role, values in (("counts", counts), ("weights", weights))
         if np.ndim(values)
     }
+    for values in arrays.values():
+        labelled = isinstance(data, pd.DataFrame | pd.Series) and isinstance(values, pd.Series)
+        if labelled and not values.index.equals(data.index):
+            raise DataError(
+                "The counts or weights have another index than the table. Align them with "
+                ".loc[table.index], or pass .to_numpy() to match them by position."
+            )
     source: Source
     if tables.library_of(data) == "dask":
         from anovaspline.columns.distributed import DaskSource, as_frame
@@ -57,7 +65,7 @@ def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting
     ]
     names = list(source.head())
     check_names(filter(None, chosen), names, "counts= or weights=")
-    return source, Weighting(*chosen), [name for name in names if name not in chosen]
+    return source, Weighting(chosen[0], chosen[1]), [name for name in names if name not in chosen]
 
 
 def make_request(
@@ -74,7 +82,7 @@ def make_request(
 ) -> Request:
     """Check every argument that can be checked without reading the rows."""
     source, weighting, available = open_source(data, counts, weights)
-    check_names(given := as_names(given), available, "given=")
+    check_names(given := as_names(() if given is None else given), available, "given=")
     search = Search() if isinstance(terms, str) and terms == "auto" else terms
     if isinstance(search, Search):
         listed = Terms(search.include, available).add(*available)
@@ -114,7 +122,9 @@ def make_request(
 
 
 def _excluded(terms: Any) -> list[Any]:
-    return list(Terms(terms).generators if isinstance(terms, str | Terms) else terms)
+    if isinstance(terms, str | Terms):
+        return list(Terms(terms).generators)
+    return [s for term in terms for s in (_excluded(term) if isinstance(term, str) else [term])]
 
 
 def _check_density(terms: list[Subset], columns: int) -> None:

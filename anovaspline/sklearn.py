@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from anovaspline.arrays import Floats
 from anovaspline.columns.tables import as_chunk
+from anovaspline.errors import DataError
 from anovaspline.fitting import fit
 
 
@@ -51,10 +52,19 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
         self.missing = missing
         self.seed = seed
 
-    def fit(self, X: Any, y: Any = None, weights: Any = None, counts: Any = None) -> Self:
-        """Fit the density of X. `weights` are scale-free, and `counts` are repeated rows."""
-        table = self._table(X, reset=True)
-        self.model_ = fit(table, weights=weights, counts=counts, **self.get_params(deep=False))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the density of X.
+
+        Whole-number weights are repeated rows, as elsewhere in scikit-learn. Any others are
+        sampling weights, whose scale does not matter.
+        """
+        table, options = self._table(X, reset=True), self.get_params(deep=False)
+        if sample_weight is not None:
+            weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if not weights.any():
+                raise DataError("Every sample weight is zero. Give some row a positive weight.")
+            options["weights" if (weights % 1).any() else "counts"] = weights
+        self.model_ = fit(table, **options)
         return self
 
     def score_samples(self, X: Any) -> Floats:

@@ -171,7 +171,10 @@ def _list_terms(terms: Any, columns: Term | None) -> tuple[Sequence[str], list[f
             f"terms={terms!r} is not understood. Give a formula such as 'a*b + c', a list of "
             "tuples of names, or a positive integer together with the columns."
         )
-    tuples = [as_names(term) for term in terms]
+    tuples: list[Term] = []
+    for term in terms:
+        spelt = isinstance(term, str) and columns is not None and term not in columns
+        tuples += Terms(term).generators if spelt and set("*:") & set(term) else [as_names(term)]
     return list(dict.fromkeys(name for s in tuples for name in s)), list(map(frozenset, tuples))
 
 

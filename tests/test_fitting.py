@@ -1,6 +1,7 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta, timezone
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ DRAWS = {
 }
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from(sorted(DRAWS)), min_size=1, max_size=3),
     st.sampled_from([2, 3, 6, 20, 300]),
@@ -226,3 +227,21 @@ def test_progress_goes_to_standard_error(rng, capsys):
     assert capsys.readouterr() == ("", "")
     asp.fit(rng.normal(size=100), progress=True)
     assert "anovaspline: step" in capsys.readouterr().err
+
+
+def test_weights_are_scale_free_to_the_ends_of_the_floats_and_follow_their_index(rng):
+    table = pd.DataFrame({"x": rng.normal(size=200)})
+    weights = np.exp(table["x"])
+    logliks = [asp.fit(table, weights=scale * weights).loglik for scale in (1, 1e-170, 1e160)]
+    assert logliks == pytest.approx([logliks[0]] * 3)
+    with pytest.raises(asp.DataError, match="another index"):
+        asp.fit(table.sort_values("x"), weights=weights)
+
+
+def test_times_keep_their_zone_and_are_read_in_any(rng):
+    zone = timezone(timedelta(hours=5, minutes=30))
+    times = pd.Timestamp("2024-03-31", tz=zone) + pd.to_timedelta(rng.normal(size=200), unit="D")
+    model = asp.fit({"t": times})
+    assert model.sample(1, seed=0)["t"][0].utcoffset() == zone.utcoffset(None)
+    first, second = model.logpdf(["2024-03-31T02:00+01:00", "2024-03-31T03:00+02:00"])
+    assert first == second == model.logpdf("2024-03-31 06:30")

@@ -7,7 +7,21 @@ LAYERS = [
     {"errors", "arrays", "files", "progress", "datasets"},
     {"formula"},
     {"terms", "bases", "partitions", "penalties"},
-    *({name} for name in ["registry", "columns", "space", "integrate", "solve", "select", "plot", "model", "request", "fitting"]),
+    *(
+        {name}
+        for name in [
+            "registry",
+            "columns",
+            "space",
+            "integrate",
+            "solve",
+            "select",
+            "plot",
+            "model",
+            "request",
+            "fitting",
+        ]
+    ),
     {"sklearn", "testing", "independence", "cli"},
     {"__main__", "__init__"},
 ]

@@ -60,7 +60,14 @@ def test_the_plugin_page_installs_a_basis_in_under_40_lines(tmp_path):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     target = tmp_path / "installed"
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", target, tmp_path], check=True)
-    code = re.search(r"^```python\n(.*?)^```", text, re.S | re.M)[1] + "print(model.coefficients('x0*x1').shape)"
-    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(target)}, text=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--target", target, tmp_path], check=True
+    )
+    code = (
+        re.search(r"^```python\n(.*?)^```", text, re.S | re.M)[1]
+        + "print(model.coefficients('x0*x1').shape)"
+    )
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(target)}, text=True
+    )
     assert output == "(7, 7)\n"

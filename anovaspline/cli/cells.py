@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anovaspline.columns.encoding import ZONED
 from anovaspline.errors import DataError
 
 Parser = Callable[[pd.Series], Any]
@@ -36,6 +37,7 @@ _NEARLY_NUMBER = (
 )
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 _DAY_AND_MONTH = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(?:\d{4}|\d{2})\b"
+_UNCLEAR_CENTURY = r"^\d{1,2}[-/. ]\w+[-/. ][3-7]\d\b"
 _DATE = (
     r"(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.] ?(?:\d{4}|\d{2})"
     rf"|(?:[a-zA-Z]+,? )?(?:\d{{1,2}}[a-z]{{0,2}}[ -]?{_MONTH}"
@@ -45,8 +47,8 @@ _DATE = (
 
 
 def is_value(text: str) -> bool:
-    """Whether a cell holds a number or a date, and so is hardly a column's name."""
-    return bool(re.fullmatch(f"{_NEARLY_NUMBER}|{_DATE}", text))
+    """Whether a cell holds a number, a date or NA, and so is hardly a column's name."""
+    return text in _EMPTY or bool(re.fullmatch(f"{_NEARLY_NUMBER}|{_DATE}", text))
 
 
 def as_text(value: Any) -> Any:
@@ -111,22 +113,22 @@ class Spelling:
 
     def times(self, name: str, order: str | None, cells: pd.Series) -> Any:
         """A column of dates, in UTC if they name a time zone."""
-        text = _present(cells)
+        text = _present(cells).str.replace(r"(?:GMT|UTC)([+-])", r"\1", regex=True)
         order = self.dates or order or _date_order(name, text.dropna())
+        if (unclear := text[text.str.match(_UNCLEAR_CENTURY).fillna(False)]).size:
+            raise DataError(
+                f"The century of {unclear.iloc[0]!r} in column {name!r} is ambiguous. "
+                "Write years with four digits."
+            )
         day, month = _day_and_month(text.dropna())
-        zoned = bool(text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d:?\d*)$").any())
-        parsed = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=zoned)
-        if (rest := parsed.isna() & text.notna()).any():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                spelt = pd.to_datetime(
-                    text[rest],
-                    errors="coerce",
-                    format="mixed",
-                    dayfirst=order == "day-first",
-                    utc=zoned,
-                )
-            parsed = parsed.dt.as_unit("us").mask(rest, spelt)
+        parse = partial(pd.to_datetime, errors="coerce", utc=bool(text.str.contains(ZONED).any()))
+        parsed = parse(text, format="ISO8601").dt.as_unit("us")
+        day_first = text.index.isin(day.index) & (order == "day-first")
+        for rest, first in ((day_first, True), (parsed.isna() & text.notna() & ~day_first, False)):
+            if rest.any():
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    parsed = parsed.mask(rest, parse(text[rest], format="mixed", dayfirst=first))
         impossible = ((month if order == "day-first" else day) > 12).reindex(
             text.index, fill_value=False
         )
@@ -163,7 +165,7 @@ def _remedy(name: str, value: str) -> str:
         )
     if re.fullmatch(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?", value):
         return "It has a decimal comma: pass --decimal ,"
-    return f"Write a plain number or leave the cell empty, or pass --kind '{name}=categorical'."
+    return f"Write a plain number or leave the cell empty, or fit with --kind '{name}=categorical'."
 
 
 def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -174,6 +176,11 @@ def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 def _date_order(name: str, text: pd.Series) -> str | None:
     first, second = _day_and_month(text)
+    if len(text) and text.str.match(r"\d\d-\d\d-\d\d\b").all():
+        raise DataError(
+            f"The dates in column {name!r}, such as {text.iloc[0]!r}, may begin with the year. "
+            "Write years with four digits, or pass --dates day-first or --dates month-first."
+        )
     if (first > 12).any():
         return "day-first"
     if (second > 12).any():

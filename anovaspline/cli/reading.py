@@ -1,6 +1,7 @@
 """CSV and Parquet files as streams of chunks."""
 
 import glob
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -20,7 +22,8 @@ _KEPT_BYTES = 64 << 20  # A smaller file is parsed once, and a larger one again 
 _HEADER_ROWS = 50
 _QUERY = """
     FROM read_csv({}, header = false, all_varchar = true, null_padding = true, parallel = false,
-        quote = '"', escape = '"', comment = '', hive_partitioning = false, buffer_size = 4194304{})
+        quote = '"', escape = '"', comment = '', allow_quoted_nulls = false,
+        hive_partitioning = false, buffer_size = 4194304{})
 """
 
 
@@ -110,7 +113,10 @@ class TableFile:
             start = 0
             for frame in chain([first[row + 1 :]], frames):
                 rows = frame[list(names)].set_axis(list(names.values()), axis=1)
-                rows = rows[~rows.eq(rows.columns).fillna(False).all(axis=1)]  # A repeated header.
+                if len(names) > 1 and not any(map(is_value, names.values())):
+                    rows = rows[
+                        ~rows.eq(rows.columns).fillna(False).all(axis=1)
+                    ]  # The header again.
                 self._check_width(frame, names, start)
                 yield rows.set_axis(pd.RangeIndex(start, start := start + len(rows)))
 
@@ -121,22 +127,22 @@ class TableFile:
             raise DataError(f"{self.path} is empty. It needs a header and some rows.")
         # A title fills fewer cells than the header, which may itself leave an index unnamed.
         width = int(pd.Series(filled).quantile(0.75, interpolation="higher"))
+        width = max(width, min(filled[:3].max(), 2))
         wide = (filled >= width) | (
             (filled >= max(width - 1, 2)) & frame.iloc[:_HEADER_ROWS, 0].isna().to_numpy()
         )
         row = int(wide.argmax())
         if width == 1:  # Nothing but the first value tells a title from the header.
-            values = [is_value(cell) for cell in frame[:_HEADER_ROWS].bfill(axis=1).iloc[:, 0]]
+            values = [
+                is_value(cell) for cell in frame[:_HEADER_ROWS].bfill(axis=1).iloc[:, 0].fillna("")
+            ]
             row = max(values.index(True) - 1, 0) if sum(values) > len(values) / 2 else 0
         names = frame.iloc[row].dropna()
         counting = names.tolist() in (
             [str(k + start) for k in range(len(names))] for start in (0, 1)
         )
-        if (
-            sum(map(is_value, names)) * 2 >= len(names)
-            and not counting
-            and not names.str.fullmatch(r"(19|20)\d\d|\D.*").all()
-        ):
+        values = [is_value(name) and not re.fullmatch(r"(19|20)\d\d|\D+", name) for name in names]
+        if (np.mean(values) >= 0.5 or names.str.fullmatch(r"-?\d*\.\d+").any()) and not counting:
             raise DataError(
                 f"{self.path} has no header: its first row has {next(filter(is_value, names))!r}. "
                 "Add a row of column names."
@@ -169,7 +175,9 @@ def _tidy(batch: pa.RecordBatch) -> pd.DataFrame:
     """Cells without surrounding spaces, and no empty rows."""
     frame = batch.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     frame = pd.DataFrame({name: cells.str.strip() for name, cells in frame.items()})
-    return frame.mask(frame.eq("").fillna(False)).dropna(how="all")
+    # In a file of one column, "" is how an empty cell differs from an empty row.
+    rows = frame.dropna() if frame.shape[1] == 1 else frame[frame.ne("").fillna(False).any(axis=1)]
+    return rows.mask(rows.eq("").fillna(False))
 
 
 def _literal(text: str) -> str:

@@ -166,7 +166,7 @@ class Axis:
 
     def atom_index(self, y: Floats) -> Ints:
         """The atom at each value, or −1."""
-        tolerance = 2 * tie_tolerance(self.atoms)
+        tolerance = tie_tolerance(self.atoms)
         index = np.minimum(np.searchsorted(self.atoms + tolerance, y), len(self.atoms) - 1)
         return np.where(np.abs(y - self.atoms[index]) <= tolerance[index], index, -1)
 

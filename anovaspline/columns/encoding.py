@@ -1,5 +1,6 @@
 """Between a column's own values and the floats that the core computes with."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -17,6 +18,8 @@ Storage: TypeAlias = Literal[
 ]
 OTHER, MISSING = "(other)", "(missing)"
 UNSEEN = -1.0
+DAY = 86_400.0
+ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d*)$"  # The end of a time with a zone.
 
 _INFERRED: dict[str, Storage] = {
     "integer": "integer",
@@ -63,6 +66,7 @@ class Codec:
     kind: Kind
     storage: Storage
     timezone: str | None = None
+    whole_days: bool = False
 
     @cached_property
     def labels(self) -> list[Any]:
@@ -121,20 +125,22 @@ class Codec:
         return known[y.astype(int)]
 
     def decode_draws(self, y: Floats) -> Any:
-        """Like `decode`, and whole numbers for a column that held integers."""
+        """Like `decode`, in whole numbers or days if the column was."""
+        if self.whole_days:
+            return self.decode(np.round(y / DAY) * DAY)
         if self.storage != "integer" or self.labels:
             return self.decode(y)
         return _to_int64(self.wrap(np.round(y)))
 
     def _codes(self, values: Any, kind: Categorical) -> Floats:
         levels = kind.levels or ()
-        # Text matches too, so that "3" from a file finds the level 3.
-        position = {str(level): k for k, level in enumerate(levels)}
-        position |= {level: k for k, level in enumerate(levels)}
+        position = {level: k for k, level in enumerate(levels)}
+        # Text matches too, so that "3" from a file finds the level 3.0.
+        spelt = {_spelling(level): k for level, k in position.items()}
         unknown = len(levels) if kind.other else UNSEEN
         empty = len(self.labels) - 1 if kind.missing_level else np.nan
         codes, labels = factorize(self.name, values)
-        found = [position.get(label, position.get(str(label), unknown)) for label in labels]
+        found = [position.get(label, spelt.get(_spelling(label), unknown)) for label in labels]
         return np.array([*found, empty], dtype=float)[codes]
 
     def _numbers(self, values: Any) -> Floats:
@@ -143,11 +149,16 @@ class Codec:
                 return np.asarray(values, dtype=float)
             return values.to_numpy(dtype=float, na_value=np.nan)
         series = pd.Series(values)
+        foreign = {"datetime": "fiubm", "timedelta": "fiubM"}.get(self.storage, "Mm")
+        if series.dtype.kind in foreign:  # As text, it fails below with its value named.
+            series = ("<" + series.astype(str) + ">").where(series.notna()).astype(object)
         if self.storage == "datetime":
             expected = "a date, such as 2024-12-31"
-            parsed = pd.to_datetime(series, errors="coerce", format="ISO8601")
+            zoned = series.dtype.kind != "M" and series.astype(str).str.contains(ZONED).any()
+            parsed = pd.to_datetime(series, errors="coerce", format="ISO8601", utc=bool(zoned))
             if parsed.dt.tz is None:  # A time without a zone is read on the column's own clock.
-                parsed = parsed.dt.tz_localize(self.timezone or "UTC", ambiguous=True)
+                zone = self.timezone or "UTC"
+                parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
             parsed = (parsed - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(seconds=1)
         elif self.storage == "timedelta":
             expected = "a duration"
@@ -155,13 +166,17 @@ class Codec:
         else:
             expected = "a number"
             parsed = pd.to_numeric(series.astype(object), errors="coerce")
-        wrong_type = self.storage == "timedelta" and series.dtype.kind in "fiu"
-        if (bad := series[(parsed.isna() | wrong_type) & series.notna()]).size:
+        if (bad := series[parsed.isna() & series.notna()]).size:
             raise DataError(
-                f"Column {self.name!r} holds {plain(bad.iloc[0])!r}, which is not {expected}. "
+                f"Column {self.name!r} holds {plain(values[bad.index[0]])!r}, which is not "
+                f"{expected}. "
                 "Correct it, or leave the cell empty."
             )
         return parsed.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _spelling(label: Any) -> str:
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(label))
 
 
 def _to_int64(y: Floats) -> Any:

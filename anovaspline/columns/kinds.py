@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -96,6 +97,8 @@ class Periodic:
     start: float = 0
 
     def __post_init__(self) -> None:
+        if isinstance(self.period, timedelta):
+            object.__setattr__(self, "period", self.period.total_seconds())
         numbers = isinstance(self.period, Real) and isinstance(self.start, Real)
         if not (numbers and self.period > 0 and math.isfinite(self.period + self.start)):
             raise DataError(f"{self} needs a finite start and a positive, finite period.")

@@ -101,7 +101,8 @@ class Measure(ABC):
         y = evaluate_pieces(below, lines, np.clip(v, below[0], below[-1]))[1][:, 0]
         if self.left.mass and (low := v < below[0]).any():
             y[low] -= self.left.distance(v[low])
-        if self.right.mass and (high := v > 1 - self.right.mass).any():
+        np.copyto(y, self.body[0][-1], where=v >= 1)
+        if self.right.mass and (high := v >= 1 - self.right.mass).any():
             y[high] += self.right.distance(1 - v[high])
         if not self.on_integers:
             return y

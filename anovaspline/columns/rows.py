@@ -1,17 +1,17 @@
 """A table's encoded rows, and the bounded sample of them from which every choice is made."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, compiled
+from anovaspline.arrays import Bools, Floats, Ints, compiled
 from anovaspline.columns.encoding import UNSEEN, Codec
-from anovaspline.columns.kinds import Continuous, Discrete, plain
-from anovaspline.columns.survey import Weighting
+from anovaspline.columns.kinds import Continuous, Discrete, Kind, plain
+from anovaspline.columns.survey import Survey, Weighting, survey
 from anovaspline.columns.tables import Chunk, Source
 from anovaspline.errors import DataError
 
@@ -46,6 +46,22 @@ class Sample:
         """Some of the rows."""
         return Sample(self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows])
 
+    def joined(self, other: "Sample", share: float = 1.0) -> "Sample":
+        """These rows, and a share of each of some others."""
+        return Sample(
+            np.c_[self.y, other.y],
+            np.r_[self.counts, np.ceil(share * other.counts)],
+            np.r_[self.weights, share * other.weights],
+            np.r_[self.squares, share * other.squares],
+        )
+
+    def with_heavy(self, heavy: "Sample", n: float) -> "Sample":
+        """This sample of a table's light rows, with its `heavy` rows in their true proportion.
+
+        A sample of distinct rows would hold such a row whole or not at all.
+        """
+        return self.joined(heavy, self.n / (n - heavy.n))
+
 
 @dataclass(frozen=True)
 class _Sketch:
@@ -59,6 +75,9 @@ class _Sketch:
     highest: Floats
     heavy: Ints  # Hashes of rows that may hold a large share of the weight.
     whole: bool
+
+    def sample(self, scale: float) -> Sample:
+        return Sample(self.y, self.sums[0], self.sums[1] * scale, self.sums[2] * scale**2)
 
     def merge(self, other: "_Sketch") -> "_Sketch":
         keys, y = np.r_[self.keys, other.keys], np.c_[self.y, other.y]
@@ -113,6 +132,14 @@ class Rows:
     codecs: Sequence[Codec]
     weighting: Weighting
 
+    @classmethod
+    def of(
+        cls, source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, missing: str
+    ) -> tuple["Rows", Survey]:
+        """Survey a source. Weights are divided by the largest, to keep their squares in range."""
+        codecs, found = survey(source, kinds, weighting, missing)
+        return cls(source, codecs, replace(weighting, unit=found.largest_weight)), found
+
     def encode(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Values (columns, n), and the sums (3, n) of `Weighting.of`."""
         y = np.stack([codec.encode(chunk[codec.name]) for codec in self.codecs])
@@ -145,12 +172,15 @@ class Rows:
             self, sample, True, int(counts.sum()), sample.n, 1.0, np.c_[y.min(1), y.max(1)]
         )
 
-    def _sketch(self, only: Ints | None, chunk: Chunk) -> _Sketch:
+    def sketch(self, wanted: Callable[[Floats], Bools] | None = None) -> _Sketch:
+        """One pass, over all the rows or over those that are `wanted`."""
+        return self.source.fold(partial(self._detached()._sketch, wanted), _Sketch.merge)
+
+    def _sketch(self, wanted: Callable[[Floats], Bools] | None, chunk: Chunk) -> _Sketch:
         y, sums = self._checked(chunk)
+        if wanted is not None:
+            y, sums = y[:, (keep := wanted(y))], sums[:, keep]
         keys = _keys(y)
-        if only is not None:
-            wanted = np.isin(keys, only)
-            keys, y, sums = keys[wanted], y[:, wanted], sums[:, wanted]
         total, ends = sums.sum(axis=1), (y.min(1, initial=np.inf), y.max(1, initial=-np.inf))
         keys, y, sums = _distinct(keys, y, sums, len(keys))
         heavy = keys[sums[1] >= _HEAVY_SHARE * total[1]]
@@ -160,20 +190,20 @@ class Rows:
 
     def summarise(self) -> "Dataset":
         """Draw the sample, in one pass, or two if a large table repeats some row very often."""
-        reader = self._detached()
-        sketch = self.source.fold(partial(reader._sketch, None), _Sketch.merge)
-        y, sums = sketch.y, sketch.sums
-        if not sketch.whole and len(sketch.heavy):
-            # A sample of distinct rows would hold such a row whole or not at all.
-            exact = self.source.fold(partial(reader._sketch, sketch.heavy), _Sketch.merge)
-            heavy = exact.sums[1] >= _HEAVY_SHARE * sketch.total[1]
-            light = ~np.isin(sketch.keys, exact.keys[heavy])
-            share = sums[1, light].sum() / (sketch.total[1] - exact.sums[1, heavy].sum())
-            y = np.c_[y[:, light], exact.y[:, heavy]]
-            sums = np.c_[sums[:, light], exact.sums[:, heavy] * share]
+        sketch = self.sketch()
         count, weight, square = sketch.total
         scale = weight / square
-        sample = Sample(y, sums[0], sums[1] * scale, sums[2] * scale**2)
+        if weight * scale < 1.5:
+            raise DataError(
+                f"One row holds nearly all the weight: the effective sample size is "
+                f"{weight * scale:.2f}. A density needs at least 2 rows, so trim the weights."
+            )
+        sample = sketch.sample(scale)
+        if not sketch.whole and len(often := sketch.heavy):
+            exact = self.sketch(lambda y: np.isin(_keys(y), often))
+            heavy = exact.sums[1] >= _HEAVY_SHARE * weight
+            light = sample.take(~np.isin(sketch.keys, exact.keys[heavy]))
+            sample = light.with_heavy(exact.sample(scale).take(heavy), weight * scale)
         ranges = np.c_[sketch.lowest, sketch.highest]
         return Dataset(self, sample, sketch.whole, int(count), weight * scale, scale, ranges)
 
@@ -210,10 +240,18 @@ class Dataset:
         return self.rows.total(lambda y, sums: function(y, sums[1] * scale))
 
     def thinned(self, rows: int) -> "Dataset":
-        """The same table, with a sample of at most this many rows."""
-        if len(self.sample.weights) <= rows:
+        """The same table, with a sample of at most this many rows besides any very heavy ones."""
+        sample = self.sample
+        heavy = sample.weights >= max(_HEAVY_SHARE, 2 / rows) * sample.n
+        if len(light := np.flatnonzero(~heavy)) <= rows:
             return self
-        return replace(self, sample=self.sample.take(slice(rows)), whole=False)
+        fewer = sample.take(light[:rows]).with_heavy(sample.take(heavy), sample.n)
+        return replace(self, sample=fewer, whole=False)
+
+    def with_rows(self, wanted: Callable[[Floats], Bools]) -> "Dataset":
+        """The same table, with the `wanted` rows added to its sample, if there are any."""
+        found = self.rows.sketch(wanted).sample(self.scale)
+        return replace(self, sample=self.sample.joined(found)) if len(found.counts) else self
 
     def sampled(self) -> "Dataset":
         """The sample as a table of its own."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timezone
 from functools import partial
 from typing import Any
 
@@ -24,22 +25,28 @@ LEAVE_OUT = "Leave it out: drop it from the table (--drop on the command line)"
 
 @dataclass(frozen=True)
 class Weighting:
-    """The names of the columns that hold counts and weights, if any."""
+    """The names of the columns that hold counts and weights, if any, and the weights' unit."""
 
     counts: str | None = None
     weights: str | None = None
+    unit: float = 1.0
 
-    def of(self, chunk: Chunk) -> Floats:
-        """For each row with count c and weight w, (c, c·w, c·w²). Shape (3, n)."""
-        if self.counts is None and self.weights is None:
-            return np.broadcast_to(1.0, (3, length(chunk)))
-        c, w = _multiplier(chunk, self.counts), _multiplier(chunk, self.weights)
+    def multipliers(self, chunk: Chunk) -> tuple[Floats, Floats]:
+        """Each row's count, which is 0 if it has no weight, and its weight."""
+        c, w = _multiplier(chunk, self.counts), _multiplier(chunk, self.weights) / self.unit
         if (fractional := c[c != np.round(c)]).size:
             raise DataError(
                 f"The counts {self.counts!r} include {fractional[0]}, which is not a whole "
                 "number. Pass them as weights= instead."
             )
-        return np.stack([c * (w > 0), c * w, c * w * w])
+        return c * (w > 0), w
+
+    def of(self, chunk: Chunk) -> Floats:
+        """For each row with count c and weight w, (c, c·w, c·w²). Shape (3, n)."""
+        if self.counts is None and self.weights is None:
+            return np.broadcast_to(1.0, (3, length(chunk)))
+        c, w = self.multipliers(chunk)
+        return np.stack([c, c * w, c * w * w])
 
 
 def _multiplier(chunk: Chunk, name: str | None) -> Floats:
@@ -60,6 +67,7 @@ class Survey:
     empty: Counter[str]
     storages: dict[str, set[Storage]]
     labels: dict[str, Counter[Any]]
+    largest_weight: float
 
     def merge(self, other: "Survey") -> "Survey":
         labels = dict(other.labels)
@@ -71,6 +79,7 @@ class Survey:
             self.empty + other.empty,
             {name: found | other.storages[name] for name, found in self.storages.items()},
             labels,
+            max(self.largest_weight, other.largest_weight),
         )
 
     def why_dropped(self) -> str:
@@ -80,7 +89,7 @@ class Survey:
 
 
 def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk: Chunk) -> Survey:
-    counts = weighting.of(chunk)[0]
+    counts, weights = weighting.multipliers(chunk)
     incomplete = np.zeros(length(chunk), dtype=bool)
     empty: Counter[str] = Counter()
     storages: dict[str, set[Storage]] = {}
@@ -99,7 +108,14 @@ def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk:
             for label, total in zip(found, totals, strict=True):
                 labels[name][label] += int(total)
             labels[name] = +labels[name]
-    return Survey(int(counts.sum()), int(counts[incomplete].sum()), +empty, storages, labels)
+    return Survey(
+        int(counts.sum()),
+        int(counts[incomplete].sum()),
+        +empty,
+        storages,
+        labels,
+        float(weights[~incomplete].max(initial=0)),
+    )
 
 
 def survey(
@@ -112,7 +128,7 @@ def survey(
     if found.incomplete > {"auto": found.rows / 5, "drop": np.inf, "raise": 0}[missing]:
         raise DataError(
             f"{found.why_dropped()} Leave those columns out, fill them in, or pass "
-            "missing='drop' to fit the complete rows."
+            "missing='drop' (--missing drop) to fit the complete rows."
         )
     if (complete := found.rows - found.incomplete) < 2:
         raise DataError(f"The table has {complete} complete rows. A density needs at least 2.")
@@ -132,7 +148,15 @@ def _codec(name: str, kind: Kind | None, found: Survey, values: Any) -> Codec:
         order = values.dtype.categories if storage in ("category", "ordered") else ()
         kind = _with_levels(name, declared, found.labels[name], [plain(v) for v in order])
     zone = getattr(pd.Series(values[:1]).infer_objects().dtype, "tz", None)
-    return Codec(name, kind or Continuous(), storage, None if zone is None else str(zone))
+    return Codec(name, kind or Continuous(), storage, None if zone is None else _zone_name(zone))
+
+
+def _zone_name(zone: Any) -> str:
+    """A time zone as text that pandas reads back: its IANA name, a fixed offset, or else UTC."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    offset = zone.utcoffset(None)
+    return "UTC" if offset is None else str(timezone(offset))
 
 
 def _check_text(name: str, seen: Counter[Any]) -> None:

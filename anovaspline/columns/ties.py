@@ -15,7 +15,7 @@ _MAX_SPREAD = 256
 
 def tie_tolerance(values: Floats) -> Floats:
     """How far apart two floats may be and still be the same number, as 0.1 + 0.2 and 0.3 are."""
-    return 1e-15 * np.abs(values)
+    return 2e-15 * np.abs(values)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Tally:
         """The tally of column j."""
         order = np.argsort(sample.y[j])
         values = sample.y[j, order]
-        starts = np.flatnonzero(np.r_[True, np.diff(values) > tie_tolerance(values[1:])])
+        starts = np.flatnonzero(np.r_[True, np.diff(values) > tie_tolerance(values[1:]) / 2])
         counts, weights = (
             np.add.reduceat(x[order], starts) for x in (sample.counts, sample.weights)
         )

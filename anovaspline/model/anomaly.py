@@ -1,8 +1,9 @@
-"""The probability of a lower density, estimated from draws."""
+"""The probability of a lower density."""
 
 import numpy as np
 
 from anovaspline.arrays import Floats
+from anovaspline.model.profile import Profile
 
 
 def rank_among(scores: Floats, reference: Floats) -> Floats:
@@ -25,3 +26,19 @@ def rank_among(scores: Floats, reference: Floats) -> Floats:
     falloff = np.exp(np.maximum(np.minimum(beyond, 0), -500 - np.log1p(np.abs(beyond))))
     shares = np.where(below > k, below / count, k / count * falloff)
     return np.where(np.isnan(scores), np.nan, shares)
+
+
+def rank_on_cells(profile: Profile, scores: Floats) -> Floats:
+    """The same for one column, from its cells' probabilities given each row, with no draws."""
+    cells, p = profile.cells, profile.probabilities
+    heights = np.log(p) - np.log(cells.masses) + cells.axis.log_base(cells.points)
+    scores = scores[:, None]
+    # A cell is partly below a score that lies within the range of its own log density.
+    spans = np.abs(np.gradient(heights, axis=1)) if p.shape[1] > 1 else 0 * heights
+    smooth = cells.axis.splines is not None and not cells.axis.splines.measure.on_integers
+    spans = np.minimum(spans, 1) * (cells.widths > 0) * smooth + 1e-9
+    shares = np.clip((scores - heights + 2e-3 * (spans < 1e-8)) / spans + 0.5, 0, 1)
+    lowest = heights.argmin(axis=1)[:, None]
+    beyond = np.minimum(scores - np.take_along_axis(heights, lowest, axis=1), 0)
+    floor = np.take_along_axis(p, lowest, axis=1) / 2 * np.exp(beyond)
+    return np.maximum((p * shares).sum(axis=1), floor[:, 0])

@@ -24,7 +24,7 @@ from anovaspline.solve.rules import integrator
 from anovaspline.space.design import Subset
 
 _log = logging.getLogger("anovaspline")
-_SPREAD_ROWS, _IMPORTANCE_ROWS = 4096, 500
+_SPREAD_ROWS, _IMPORTANCE_ROWS = 4096, 600
 
 
 def assemble(columns: Sequence[Column], plan: Plan, fit: Fit, surveyed: Survey) -> Model:
@@ -121,9 +121,8 @@ def _spreads(record: Record, sample: Sample) -> dict[Subset, float]:
 
 def _conditional_importances(fit: Fit, tests: dict[Subset, Wald]) -> dict[Subset, float]:
     """Projections of a conditional fit, averaged over a few hundred of its rows."""
-    estimate, given = fit.solution.estimate, fit.problem.given
-    weights = given.weights[:_IMPORTANCE_ROWS]
-    features = {j: (F[: len(weights)], G[: len(weights)]) for j, (F, G) in given.features.items()}
-    problem = replace(fit.problem, given=Evidence(features, weights / weights.sum()), data=None)
+    estimate, sample = fit.solution.estimate, fit.statistics.data.thinned(_IMPORTANCE_ROWS).sample
+    given = Evidence.at(estimate.space, sample.y, fit.problem.given.features, sample.weights)
+    problem = replace(fit.problem, given=given, data=None)
     mean = integrator(problem, estimate).calibrate(estimate.θ).mean
     return Projector(estimate, mean, problem.n, problem.given).importances(tests)

@@ -15,7 +15,7 @@ from anovaspline.columns.encoding import Codec
 from anovaspline.columns.kinds import Kind
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.model import functionals
-from anovaspline.model.anomaly import rank_among
+from anovaspline.model.anomaly import rank_among, rank_on_cells
 from anovaspline.model.law import Law, patterns, subtract
 from anovaspline.model.profile import Profile, cells_for
 from anovaspline.model.reading import match_columns
@@ -24,7 +24,7 @@ from anovaspline.space.design import BLOCK_ROWS, blocks
 from anovaspline.terms import as_names, check_names
 
 MAX_SAMPLE_CELLS = 1 << 29
-_REFERENCE_DRAWS = {"complete": 50_000, "incomplete": 4000, "for each row": 400}
+_REFERENCE_DRAWS = {"complete": 50_000, "incomplete": 4000, "for each row": 1000}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,15 +92,10 @@ class Density:
             if not self.given:
                 shares[group] = rank_among(scores[group], self._reference(tuple(missing), seed))
                 continue
-            rng, count = np.random.default_rng(seed), _REFERENCE_DRAWS["for each row"]
             shares[group] = np.where(scores[group] == -np.inf, 0, np.nan)
             group = group[np.isfinite(scores[group])]
             for part in (group[block] for block in blocks(len(group), 512)):
-                drawn = self._law.hide(
-                    draw(self._law, self._law.hide(y[:, part], self._modelled), count, rng), missing
-                )
-                reference = np.sort(self._law.log_integral(drawn).reshape(len(part), count))
-                shares[part] = rank_among(self._law.log_integral(y[:, part]), reference)
+                shares[part] = self._rank_given_rows(y[:, part], scores[part], missing, seed)
         return shares
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
@@ -112,7 +107,7 @@ class Density:
             raise TooLargeError(
                 f"{n:,} rows are over {MAX_SAMPLE_CELLS:,} cells. Draw them in batches."
             )
-        y = draw(self._law, self._evidence, int(n), np.random.default_rng(seed))
+        y = draw(self._law, self._evidence, int(n), _generator(seed))
         return pd.DataFrame(
             {self._codecs[j].name: self._codecs[j].decode_draws(y[j]) for j in self._positions}
         )
@@ -122,7 +117,7 @@ class Density:
         chunk = match_columns(rows, self.columns)
         y = self._encode(chunk)
         self._require_given(y)
-        drawn = draw(self._law, self._possible(y), 1, np.random.default_rng(seed))
+        drawn = draw(self._law, self._possible(y), 1, _generator(seed))
         frame = rows.copy() if isinstance(rows, pd.DataFrame) else pd.DataFrame(chunk)
         for key in frame.columns:
             j = self._index.get(str(key))
@@ -134,6 +129,8 @@ class Density:
                     column = column.cat.add_categories(
                         pd.Index(filled.dropna().unique()).difference(column.cat.categories)
                     )
+                elif pd.api.types.is_integer_dtype(column) and filled.dtype.kind == "f":
+                    column = column.astype("Float64")
                 frame[key] = filled if empty.all() else column.mask(empty, filled).infer_objects()
         return frame
 
@@ -149,14 +146,13 @@ class Density:
 
     def condition(self, values: Mapping[Any, Any]) -> "Density":
         """The density of the other columns, given a value for each of some."""
+        if not isinstance(values, Mapping | pd.Series):
+            raise DataError(f"condition takes a dict from column to value, not {values!r}.")
         evidence, fixed = self._evidence.copy(), self._find(as_names(values.keys()))
         for j, value in zip(fixed, (value for _, value in values.items()), strict=True):
             codec = self._codecs[j]
             evidence[j] = codec.encode_one(value)
-            if (
-                np.isnan(evidence[j, 0])
-                or self._law.space.axes[j].log_base(evidence[j])[0] == -np.inf
-            ):
+            if np.isnan(evidence[j, 0]) or not self._law.possible(j, evidence[j])[0]:
                 remedy = (
                     f"Use one of {codec.labels}"
                     if codec.labels
@@ -272,7 +268,7 @@ class Density:
         y = y.copy()
         for j in self._positions:
             observed = np.flatnonzero(~np.isnan(y[j]))
-            y[j, observed[self._law.space.axes[j].log_base(y[j, observed]) == -np.inf]] = np.nan
+            y[j, observed[~self._law.possible(j, y[j, observed])]] = np.nan
         self._require_given(y)
         return y
 
@@ -296,7 +292,7 @@ class Density:
             if (None, seed) not in self._references:
                 count = _REFERENCE_DRAWS["complete"]
                 self._references[None, seed] = draw(
-                    self._law, self._evidence, count, np.random.default_rng(seed)
+                    self._law, self._evidence, count, _generator(seed)
                 )
             drawn = self._references[None, seed][
                 :, : _REFERENCE_DRAWS["incomplete" if missing else "complete"]
@@ -305,6 +301,17 @@ class Density:
                 None
             ]
         return self._references[missing, seed]
+
+    def _rank_given_rows(self, y: Floats, scores: Floats, missing: list[int], seed: int) -> Floats:
+        """Tail probabilities of a conditional fit, where each row has a distribution of its own."""
+        law, observed = self._law, [j for j in self._modelled if j not in missing]
+        if len(observed) == 1 == len(self._modelled):
+            return rank_on_cells(
+                Profile.of(law, observed[0], y, cells_for(law, observed[0], 2)), scores
+            )
+        count = _REFERENCE_DRAWS["for each row"]
+        drawn = law.hide(draw(law, law.hide(y, self._modelled), count, _generator(seed)), missing)
+        return rank_among(law.log_integral(y), np.sort(law.log_integral(drawn).reshape(-1, count)))
 
     @cached_property
     def _profile(self) -> Profile:
@@ -358,3 +365,10 @@ def _probabilities(q: Any) -> Floats:
     if (bad := levels[~((levels >= 0) & (levels <= 1))]).size:
         raise DataError(f"The probability {bad[0]} must be between 0 and 1.")
     return levels
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"seed={seed!r} must be a whole number, zero or more, or None.") from error

@@ -43,6 +43,9 @@ def kl_divergence(p: Any, q: Any) -> float:
 
 def _compare(p: Any, q: Any) -> tuple[Floats, Floats, Floats]:
     """log p, log q and log weights at points that integrate over both."""
+    for d in (p, q):
+        if not hasattr(d, "logpdf"):
+            raise DataError(f"{d!r} is not a density. Pass a fitted model or a SciPy distribution.")
     ours = [d for d in (p, q) if isinstance(d, Density)]
     for density in ours:
         density._require_joint("A distance")

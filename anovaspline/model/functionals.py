@@ -9,6 +9,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis, Rule
+from anovaspline.columns.ties import tie_tolerance
 from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.field import ROW
 from anovaspline.integrate.kernels import normalise
@@ -96,8 +97,9 @@ def entropy(law: Law, y: Floats, columns: Sequence[int]) -> float:
 
 def _shares_below(axis: Axis, rule: Rule, limits: Floats) -> Floats:
     """The share of each node's cell that is at or below each limit: (limits, nodes)."""
-    shares = (rule.values - 2e-15 * np.abs(axis.atoms).max(initial=0) <= limits[:, None]).astype(
-        float
+    shares = np.empty((len(limits), len(rule)))
+    shares[:, len(rule) - len(axis.atoms) :] = (
+        axis.atoms - tie_tolerance(axis.atoms) <= limits[:, None]
     )
     if axis.splines:
         weights = rule.weights[: len(rule) - len(axis.atoms)] / axis.share

@@ -15,6 +15,7 @@ from anovaspline.solve.rules import Unaffordable
 from anovaspline.space.design import Subset
 
 _FAINT = 1e-4  # The share of the fit's smoothing that a projection keeps, to stay well posed.
+# A conditional one keeps it all, since it sees few rows, and could mimic a lost term on those.
 _WHOLE_MODEL = 12  # With up to this many interactions, the projection refits every term.
 _REGION = 4  # Otherwise it refits those within this many columns,
 _QUADRATIC = 0.03  # unless the divergence is small enough for its quadratic approximation.
@@ -74,7 +75,7 @@ class Projector:
         problem = Problem(
             lambda space: self.n * space.carry(self.mean, fitted.space),
             self.n,
-            lambda s: _FAINT * fitted.smoothing[s],
+            lambda s: (1 if self.given.features else _FAINT) * fitted.smoothing[s],
             given=self.given,
         )
         sizes = {j: size for j, size in fitted.sizes.items() if j in columns}
@@ -84,8 +85,9 @@ class Projector:
     def loglik(self, terms: Collection[Subset], columns: Collection[int]) -> float:
         """E log g of that projection g, less the base measures."""
         problem, estimate = self.start(terms, columns)
+        tolerance = self.n * (2e-3 if self.given.features else 2e-5)
         return (
-            maximise(problem, estimate, 2e-5 * self.n, steps=40, tune=False, refining=False).loglik
+            maximise(problem, estimate, tolerance, steps=40, tune=False, refining=False).loglik
             / self.n
         )
 
@@ -98,7 +100,7 @@ class Projector:
             region = everything if small or self.given.features else self._region(s, tests)
             inside = [t for t in terms if region.issuperset(t)]
             values[s] = test.divergence
-            if small or test.divergence >= _QUADRATIC:
+            if (small and not self.given.features) or test.divergence >= _QUADRATIC:
                 try:
                     if region not in best:
                         best[region] = self.loglik(inside, region)

@@ -70,11 +70,9 @@ def component(record: Record, term: Subset, grid: Any, measure: str) -> xr.DataA
 
 def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     """Each component at each row, and whatever else makes the row sum to its log density."""
-    missing, axes = np.isnan(y), record.estimate.space.axes
+    missing = np.isnan(y)
     filled = np.where(missing, record.coverage.ranges[:, :1], y)
-    impossible = np.array(
-        [axis.log_base(column) == -np.inf for axis, column in zip(axes, filled, strict=True)]
-    )
+    impossible = ~np.array([record.law.possible(j, column) for j, column in enumerate(filled)])
     parts = {label(()): np.full(y.shape[1], components.constant(record))}
     for s, φ in components.at_rows(record, filled).items():
         silent = missing[list(s)].any(axis=0) | (impossible[list(s)].any(axis=0) & (len(s) > 1))

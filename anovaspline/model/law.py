@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints
 from anovaspline.columns.tables import in_threads
 from anovaspline.integrate import wide
 from anovaspline.integrate.exact import MAX_CELLS, Exact
@@ -68,6 +68,13 @@ class Law:
         """Each term's coefficients on the product of its bases."""
         return {s: np.ascontiguousarray(self.space.tensor(self.θ, s)) for s in self.space.ranks}
 
+    def possible(self, j: int, y: Floats) -> Bools:
+        """Whether column j can take each value. A given count may be any number."""
+        axis = self.space.axes[j]
+        if j not in self.sizes and axis.splines and axis.splines.measure.on_integers:
+            return np.isfinite(y)
+        return axis.log_base(y) > -np.inf
+
     def log_kernel(self, y: Floats, missing: Sequence[int] = ()) -> Floats:
         """The base measures and the terms that touch no `missing` column."""
         absent = set(missing)
@@ -76,9 +83,10 @@ class Law:
         def block(rows: slice) -> Floats:
             design, total = Design(self.space.axes, y[:, rows]), np.zeros(rows.stop - rows.start)
             for j, axis in enumerate(self.space.axes):
-                if j not in absent:
-                    base = axis.log_base(y[j, rows])
-                    total += base if j in self.sizes else np.where(base > -np.inf, 0, -np.inf)
+                if j not in self.sizes:
+                    total[~self.possible(j, y[j, rows])] = -np.inf
+                elif j not in absent:
+                    total += axis.log_base(y[j, rows])
             for s in terms:
                 design.gather(s, self.tensors[s], total)
             return total

@@ -103,7 +103,12 @@ class Model(Density):
 
     @property
     def selection(self) -> pd.DataFrame:
-        """The candidates tried, with their log-likelihood, dimension and penalty."""
+        """The candidates tried, with their log-likelihood, dimension and penalty.
+
+        Among partitions, the chosen one has the best `criterion`. A term search lists its path,
+        whose rounds also differ in resolution and smoothing: the last row is the model, and the
+        penalty is what its interactions paid to enter.
+        """
         return self._record.selection.copy()
 
     def summary(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis
+from anovaspline.columns.ties import tie_tolerance
 from anovaspline.integrate.field import Evidence, full_conditional
 from anovaspline.integrate.kernels import normalise
 from anovaspline.model.law import Law, patterns
@@ -90,7 +91,7 @@ class Profile:
         is_atom, total = cells.widths == 0, np.zeros(len(y))
         if is_atom.any():
             atoms = cells.points[is_atom]
-            passed = np.searchsorted(atoms - 2e-15 * np.abs(atoms), y, side="right")
+            passed = np.searchsorted(atoms - tie_tolerance(atoms), y, side="right")
             masses = p[:, is_atom][:, ::-1] if upper else p[:, is_atom]
             total += _partial_sums(masses)[row, len(atoms) - passed if upper else passed]
         if splines := cells.axis.splines:

@@ -13,10 +13,10 @@ from anovaspline.errors import DataError
 def match_columns(rows: Any, names: Sequence[str], optional: str | None = None) -> Chunk:
     """The named columns of a table, or the columns of an array in order.
 
-    A dict of scalars, or a Series labelled by the columns, is one row. The `optional` column is
-    left out of the result, and may be absent from the rows.
+    A dict of scalars, or a Series labelled by the columns, is one row. The `optional` column may
+    be absent from the rows, and is left out of the result unless it is the only one.
     """
-    wanted = [name for name in names if name != optional]
+    wanted = [name for name in names if name != optional] or list(names)
     if (
         isinstance(rows, pd.Series)
         and set(wanted) <= set(map(str, rows.index))

@@ -1,6 +1,7 @@
 """A fit as tables and text."""
 
 import html
+import re
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,13 @@ def describe_column(record: Record, j: int) -> str:
         if codec.storage in ("datetime", "timedelta") and not codec.labels
         else type(codec.kind).__name__.lower()
     )
-    return ", ".join(
-        filter(None, [kind, record.margins[j].note, "given" * (j in record.law.given)])
+    timed = kind in ("datetime", "timedelta")
+    note = (
+        "whole days"
+        if codec.whole_days
+        else re.sub(r"(rounded to [^,]+)", r"\1" + " s" * timed, record.margins[j].note)
     )
+    return ", ".join(filter(None, [kind, note, "given" * (j in record.law.given)]))
 
 
 def summary(record: Record) -> pd.DataFrame:

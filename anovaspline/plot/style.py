@@ -64,11 +64,6 @@ def across_for(count: int) -> int:
     return min(count, 4 if count <= 16 else 5) or 1
 
 
-def is_labelled(values: Any) -> bool:
-    """Whether a coordinate holds labels and not numbers or times."""
-    return np.asarray(values).dtype.kind in "OUSb"
-
-
 def positions(axis: Any, values: Any, labelled: bool) -> Any:
     """Where to draw a coordinate. Labels go at 0, 1, …, and are written on the axis."""
     values = np.asarray(values)

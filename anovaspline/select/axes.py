@@ -1,6 +1,6 @@
 """From a column's kind and its sample to its axis. No later step asks what kind a column is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -37,6 +37,7 @@ class Settings:
     basis: Any = None
     partition: Any = None
     unpenalised: bool = False
+    given: Collection[int] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Column:
     step: float = 0.0
 
 
-def prepare(codec: Codec, tally: Tally, extent: Floats, settings: Settings) -> Column:
+def prepare(codec: Codec, tally: Tally, extent: Floats, settings: Settings, given: bool) -> Column:
     """The candidates for one column, whose range in the whole table is `extent`."""
     if codec.labels:
         counts = np.bincount(tally.values.astype(int), tally.weights, len(codec.labels))
@@ -63,7 +64,10 @@ def prepare(codec: Codec, tally: Tally, extent: Floats, settings: Settings) -> C
     if isinstance(codec.kind, Periodic):
         return _periodic(codec, codec.kind, tally, settings)
     assert isinstance(codec.kind, Continuous)
-    return _continuous(codec, codec.kind, tally, extent, settings)
+    kind = codec.kind
+    if given and kind.atoms == "auto" and len(tally.find_atoms()) >= len(tally.values) - 1 > 0:
+        kind = replace(kind, atoms=None)  # A dose between those in the data is a fair question.
+    return _continuous(codec, kind, tally, extent, settings)
 
 
 def _discrete(codec: Codec, tally: Tally, extent: Floats, settings: Settings) -> Column:
@@ -184,7 +188,7 @@ def split_atoms(
         atoms = np.array(kind.atoms, dtype=float)
     else:
         atoms = tally.find_atoms() if automatic or len(tally.values) == 1 else _NO_ATOMS
-    hits = np.abs(tally.values[:, None] - atoms) <= 2 * tie_tolerance(atoms)
+    hits = np.abs(tally.values[:, None] - atoms) <= tie_tolerance(atoms)
     others = np.flatnonzero(~hits.any(axis=1))
     if len(others) == 1:  # One value has no spread to estimate, so it is an atom too.
         return split_atoms(replace(kind, atoms=[*atoms, tally.values[others[0]]]), tally, automatic)

@@ -36,6 +36,8 @@ class Budget:
         self.most_cells = float(np.clip(_CELLS_PER_ROW * problem.n, CLIQUE_CELLS / 5, CLIQUE_CELLS))
         most, least = _CLIQUE_DIMENSION
         self.limit = max(int(most / max(len(self.nodes) - 3, 1) ** 0.5), least)
+        if self.rows > 1:  # A conditional fit's Hessian is a sum over its rows.
+            self.limit = min(self.limit, most // 2)
         if not self.exact:
             self.limit = MONTE_CARLO_DIMENSION
         self._plan(ranks, self.cliques_of(ranks) if self.exact else [frozenset(self.nodes)])

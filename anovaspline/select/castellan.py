@@ -141,9 +141,12 @@ def choose_model(
     frontiers = [graph.frontier() for graph in graphs]
     pieces, total, loglik = map(np.concatenate, zip(*frontiers, strict=True))
     if not len(pieces):
+        poorest = int(np.argmin(parts[0].support))
+        left, right = partitions[0][[parts[0].start[poorest], parts[0].end[poorest]]]
         raise NotIdentifiableError(
-            "No candidate has a maximum likelihood estimate: a piece of degree r needs more than "
-            "r / 2 distinct values. Allow fewer pieces, or degree 0."
+            f"No candidate has a maximum likelihood estimate: the piece from {left:.6g} to "
+            f"{right:.6g} has too few distinct values, and degree r needs more than r / 2. "
+            "Allow fewer pieces or lower degrees, or narrow the bounds."
         )
     owner = np.repeat(np.arange(len(graphs)), [len(frontier[0]) for frontier in frontiers])
     dimension, grid = pieces + total - 1, max(map(len, partitions)) - 1

@@ -1,25 +1,62 @@
 """Inferring the kinds of numeric columns, and refusing columns that have no density."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from anovaspline.arrays import Floats
-from anovaspline.columns.encoding import Codec
-from anovaspline.columns.kinds import Continuous, Discrete
+from anovaspline.columns.encoding import DAY, Codec
+from anovaspline.columns.kinds import Continuous, Discrete, Kind
 from anovaspline.columns.rows import Dataset
 from anovaspline.columns.survey import LEAVE_OUT
 from anovaspline.columns.ties import Tally
 from anovaspline.errors import DataError
+from anovaspline.select.axes import Column, Settings, prepare
 
 _COUNT_RANGE = 100
 _COUNT_SHARE = 0.02
 
 
+def prepare_columns(
+    data: Dataset,
+    declared: Mapping[str, Kind | None],
+    settings: Settings,
+    tick: Callable[[str], None],
+) -> tuple[list[Column], Dataset]:
+    """Every column's candidates, and the table with a sample that shows all of their support."""
+    columns = []
+    for j, codec in enumerate(data.rows.codecs):
+        tick(f"column {j + 1} of {len(declared)}")
+        tally = Tally.of(data.sample, j)
+        if declared[codec.name] is None and not codec.labels:
+            codec = infer_kind(codec, tally, data.ranges[j], data.n_rows)
+        columns.append(prepare(codec, tally, data.ranges[j], settings, j in settings.given))
+    if not data.whole:
+        # Whole numbers or a few values in the sample do not prove that the table has no others.
+        axes = {
+            j: column.candidates[0]() for j, column in enumerate(columns) if not column.codec.labels
+        }
+        gapped = {
+            j: axis
+            for j, axis in axes.items()
+            if not axis.splines or axis.splines.measure.on_integers
+        }
+
+        def impossible(y: Floats) -> Any:
+            return np.isinf([axis.log_base(y[j]) for j, axis in gapped.items()]).any(axis=0)
+
+        if gapped and (wider := data.with_rows(impossible)) is not data:
+            return prepare_columns(wider, declared, settings, tick)
+    return columns, data
+
+
 def infer_kind(codec: Codec, tally: Tally, extent: Floats, n_rows: int) -> Codec:
     """Whole numbers with a short range or frequent ties are `Discrete`; row numbers are refused."""
     values = tally.values
+    if codec.storage in ("datetime", "timedelta"):
+        return replace(codec, whole_days=not (values % DAY).any())
     if (
         codec.storage not in ("float", "integer")
         or (values != np.round(values)).any()

@@ -80,11 +80,13 @@ def tail_index(t: Floats) -> float:
         return _LIGHT_TAIL
     spacings = np.diff(t[-k - 1 :])[::-1] * np.arange(1, k + 1)
     index = np.log(2) / max(np.median(spacings), 1e-9)
-    return (
-        float(max(index, 0.1))
-        if index * np.exp(3.5 / np.sqrt(k)) < _LIGHT_TAIL - 1
-        else _LIGHT_TAIL
-    )
+    error = np.exp(1.44 / np.sqrt(k))  # The estimate's standard error, as a factor.
+    if index * error**2.5 > _LIGHT_TAIL - 1:
+        return _LIGHT_TAIL
+    # Promise no mean that the data leave in doubt, and deny no variance that they allow.
+    if index < error**2:
+        return float(np.clip(index, 0.1, 1))
+    return float(max(index, 2.5) if index * error**2 > 2 else index)
 
 
 def fit_margin(tally: Tally, lower: float, upper: float) -> tuple[Smooth, Uncertainty]:
@@ -145,7 +147,7 @@ def _adaptive_fit(knots: Floats, sums: Floats, n: float) -> tuple[Floats, Floats
         return θ @ sums - expected.sum() - λ @ (D @ θ) ** 2 / 2, expected
 
     θ, common = np.full(len(sums), np.log(n / base.sum())), 1.0
-    λ = np.full(len(D), common)
+    λ, d = np.full(len(D), common), np.zeros(len(D))
     for _ in range(_STEPS):
         value, expected = objective(θ, λ)
         mean = np.bincount(runs.ravel(), np.einsum("kq,kqa->ka", expected, B).ravel())

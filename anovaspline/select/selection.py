@@ -249,7 +249,7 @@ class Selector:
         formulas = [str(Terms([*mains, *map(self._names, r.terms)])) for r in path]
         loglik, dimension, penalty = np.array([(r.loglik, r.dimension, r.penalty) for r in path]).T
         return selection_table(
-            {"terms": formulas},
+            {"round": [*map(str, range(1, len(path))), "final"], "terms": formulas},
             loglik + self.log_base(statistics),
             dimension,
             penalty,

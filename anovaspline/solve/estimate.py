@@ -113,7 +113,7 @@ class Estimate:
         return np.zeros(len(self.θ)) if self.guide is None else self.guide
 
     def worth(self, nats_per_row: float, n: float) -> float:
-        """The gain in nats that is worth another step: less for a small model, whose steps are cheap."""
+        """The gain that is worth another step: less for a small model, whose steps are cheap."""
         return max(nats_per_row * n * min(self.space.dimension / _COSTLY, 1) ** 2, 0.2)
 
     @cached_property

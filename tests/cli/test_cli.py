@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import anovaspline as asp
 from anovaspline.cli import main, reading
+from anovaspline.cli.cells import Spelling
 
 
 def run(*arguments):
@@ -117,6 +118,9 @@ def test_the_message_names_the_option_that_mends_the_file(
         ("1.5,2.5\n3.5,1.0\n", [], "no header"),
         ("a,a\n1,2\n", [], "More than one column"),
         ("a,b\n1,2\n3,4\n5,6\n7,8\n1,2,3\n", [], "no column name"),
+        ("0.5,a,b\n1.5,c,d\n", [], "no header"),
+        ("d\n24-01-02\n24-03-05\n", [], "may begin with the year"),
+        ("d\n25/12/65\n24/12/01\n", [], "century"),
         ("", [], "empty"),
         ("a,b\n", [], "0 complete rows"),
         ("a,b\n1,2\n", ["--drop", "c"], "'c'"),
@@ -206,3 +210,22 @@ def test_help_has_examples_and_loads_nothing_slow():
     assert all("Example" in run(command, "--help").stdout for command in main.commands)
     code = "import sys, anovaspline.cli; print({'numpy', 'pandas', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "dates", "expected"),
+    [
+        ("0\n0\n1\n0\n", None, {"0": [0, 1, 0]}),
+        ("x\nNA\nNA\n1.5\n2.5\n3.5\n", None, {"x": [None, None, 1.5, 2.5, 3.5]}),
+        ('x\n1.5\n""\n\n2.5\n', None, {"x": [1.5, None, 2.5]}),
+        ("x,note\nNA,\n1.5,\n2.5,\n3.5,\n4.5,\n", None, {"x": [None, 1.5, 2.5, 3.5, 4.5]}),
+        ("t\n2024/01/02 03:00 PM\n", "day-first", {"t": [pd.Timestamp("2024-01-02 15:00")]}),
+        ("t\n2024-01-02 04:00 GMT+2\n", None, {"t": [pd.Timestamp("2024-01-02 02:00Z")]}),
+    ],
+)
+def test_cells_are_read_as_written(tmp_path, text, dates, expected):
+    (path := tmp_path / "data.csv").write_text(text)
+    chunk = reading.TableFile(path, Spelling(dates=dates)).stream(dict.fromkeys(expected)).head()
+    assert {
+        k: [None if pd.isna(v) else v for v in values] for k, values in chunk.items()
+    } == expected

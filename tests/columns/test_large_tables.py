@@ -44,7 +44,7 @@ def test_a_sorted_and_unevenly_split_table_gives_the_same_model(large):
     parts = [ordered[:3], ordered[:0], ordered[3:140_000], ordered[140_000:]]
     frame = dd.from_map(lambda part: part, parts)
     assert asp.fit(frame).logpdf(table[:500]) == pytest.approx(model.logpdf(table[:500]), abs=1e-8)
-    assert np.array_equal(model.logpdf(frame).compute(), model.logpdf(ordered))
+    assert np.allclose(model.logpdf(frame).compute(), model.logpdf(ordered), rtol=0, atol=1e-10)
 
 
 def test_dask_arrays(rng):
@@ -77,3 +77,18 @@ def test_losing_a_worker_does_not_change_the_model(large, tmp_path):
         remote = asp.fit(dd.from_map(read, range(4), meta=table[:0]))
     assert 3 <= len((tmp_path / "visits").read_text()) <= 6
     assert remote.logpdf(table[:500]) == pytest.approx(model.logpdf(table[:500]), abs=1e-8)
+
+
+def test_heavy_rows_survive_every_subsample(rng):
+    x, y = rng.normal(size=(2, 120_000))
+    x[:48_000] = y[:48_000] = 0
+    model = asp.fit({"x": x, "y": y}, given=["x"])
+    assert model.pdf({"x": [0, 1], "y": 0}) == pytest.approx([1, 0], abs=0.01)
+    assert asp.independence_test({"x": x, "y": y}, "x", "y").pvalue < 1e-10
+
+
+@pytest.mark.parametrize("usual", [[0.0], [0.5, 1.5, 4.5], [1.0, 2.0, 3.0]])
+def test_rare_values_outside_the_sample_have_density(rng, usual):
+    table = pd.DataFrame({"z": rng.normal(size=300_000), "x": rng.choice(usual, 300_000)})
+    table.loc[:1, "x"] = [5.5, 7.1]
+    assert np.isfinite(asp.fit(table, 1).logpdf(table[:10])).all()

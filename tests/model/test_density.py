@@ -177,3 +177,19 @@ def test_distances_match_closed_forms(rng):
     assert asp.kl_divergence(stats.uniform(0, 2), stats.uniform(0, 1)) == np.inf
     coins = [asp.fit({"g": list(flips)}, smoothing=0) for flips in ("hhht", "hhtt")]
     assert asp.kl_divergence(*coins) == pytest.approx(stats.entropy([3, 1], [2, 2]), abs=0.002)
+
+
+def test_quantiles_reach_the_bounds_and_dates_stay_whole_days(rng):
+    model = asp.fit(rng.beta(2, 3, 500), columns=asp.Continuous(0, 5))
+    assert model.ppf([0, 1]).tolist() == [0, 5]
+    assert model.quantile("x0", [0.5], {"x0": [1, 2, 3]}).shape == (3, 1)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, 500), unit="D")
+    drawn = asp.fit(days).sample(50, seed=0)["x0"]
+    assert drawn.equals(drawn.dt.normalize())
+
+
+def test_moments_exist_when_the_data_allow():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        assert np.isfinite(asp.fit(rng.lognormal(size=1500)).cov().iloc[0, 0])
+        assert not np.isfinite(asp.fit(rng.standard_cauchy(1500)).mean().iloc[0])

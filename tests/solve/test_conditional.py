@@ -84,3 +84,18 @@ def test_several_modelled_columns(rng):
     assert np.mean(model.logpdf(table) - truth) == pytest.approx(0, abs=0.02)
     both = asp.fit(table.drop(columns="b"), given=["x"]).condition({"x": 1.0})
     assert both.marginal("g").pdf(["p"]) == pytest.approx(stats.norm.cdf(1), abs=0.04)
+
+
+@pytest.mark.parametrize("doses", [[0.5, 1.5, 4.5], [0, 2, 4]])
+def test_a_given_value_may_lie_between_those_in_the_data(rng, doses):
+    x = rng.choice(doses, 1500)
+    model = asp.fit({"x": x, "y": x + rng.normal(size=1500)}, given=["x"])
+    assert model.condition({"x": 1.1}).mean()["y"] == pytest.approx(1.1, abs=0.25)
+
+
+def test_tail_probabilities_match_the_integral(model):
+    given, y = {"u": 0, "v": 0, "w": 0, "x": 0.0}, np.linspace(-12, 12, 48_001)
+    f, points = model.pdf(given | {"y": y}), [0.1, 0.6, 1.2, 1.5]
+    expected = [f[f <= height].sum() * 5e-4 for height in model.pdf(given | {"y": points})]
+    assert model.tail_probability(given | {"y": points}) == pytest.approx(expected, rel=0.03)
+    assert (np.diff(model.tail_probability(given | {"y": [3, 10, 1e4]})) < 0).all()
