@@ -21,6 +21,7 @@ from anovaspline.space.space import Space
 
 _TOLERANCE = 5e-4  # Between a row's last two rules, the finer of which is used.
 _BLOCK_CELLS = 1 << 23
+_ANNEALING_CELLS = 2e5  # A tree of this size takes about as long as annealing one row.
 
 
 def patterns(y: Floats) -> Iterator[tuple[list[int], Ints]]:
@@ -159,7 +160,7 @@ class Law:
     def _log_sums(self, y: Floats, missing: Sequence[int]) -> Floats:
         """log ∫ of the terms that touch the missing columns. Each row refines its own rule."""
         sizes = self.rule_for(missing, 0)
-        if sizes is None:
+        if sizes is None or (self.wide and self.cost(sizes) > _ANNEALING_CELLS):
             if len(y) - len(missing) <= 2 and not self.given:
                 observed = [j for j in range(len(y)) if j not in missing]
                 ratios = wide.log_marginal(

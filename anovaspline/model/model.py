@@ -156,7 +156,9 @@ class Model(Density):
         from anovaspline.model import labelled
 
         y = self._rows(rows)
-        return labelled.contributions(self._record, y, self._logpdf(y))
+        parts = labelled.contributions(self._record, y, self._logpdf(y))
+        indexed = isinstance(rows, pd.DataFrame) and rows.index.nlevels == 1
+        return parts.assign_coords(row=rows.index.to_numpy()) if indexed else parts
 
     def project(self, terms: Any) -> tuple["Model", float]:
         """The closest model with fewer terms, and the Kullback–Leibler divergence to it.

@@ -72,15 +72,15 @@ def _walk(quantiles: Floats, h: Floats, lower: float, upper: float) -> list[floa
 def tail_index(t: Floats) -> float:
     """The rate at which exp(−t) falls among the greatest of the sorted t, if clearly heavy.
 
-    Scaled spacings of an exponential tail are exponential, and their median ignores a gap or
-    one wild value.
+    Scaled spacings of an exponential tail are exponential, and capping them at four medians, which
+    keeps 94% of their mean, ignores a gap or one wild value.
     """
-    k = min(int(2 * np.sqrt(len(t))), len(t) // 4)
+    k = min(int(1.5 * np.sqrt(len(t))), len(t) // 4)
     if k < 10:
         return _LIGHT_TAIL
     spacings = np.diff(t[-k - 1 :])[::-1] * np.arange(1, k + 1)
-    index = np.log(2) / max(np.median(spacings), 1e-9)
-    error = np.exp(1.44 / np.sqrt(k))  # The estimate's standard error, as a factor.
+    index = 0.94 / max(np.minimum(spacings, 4 * np.median(spacings)).mean(), 1e-9)
+    error = np.exp(1.1 / np.sqrt(k))  # The estimate's standard error, as a factor.
     if index * error**2.5 > _LIGHT_TAIL - 1:
         return _LIGHT_TAIL
     # Promise no mean that the data leave in doubt, and deny no variance that they allow.

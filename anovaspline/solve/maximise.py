@@ -15,6 +15,7 @@ from anovaspline.solve.smoothing import FellnerSchall, freedom
 MAX_STEPS = 200
 _SMOOTHING_STEPS = 40
 _STALL = 4
+_ROUNDING = 1e-12  # In C.
 _AXIS_TOLERANCE = 0.015
 _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are checked again.
 
@@ -88,7 +89,7 @@ def maximise(
         smoothing, gain = estimate.smoothing, 0.0
         if tune and k < _SMOOTHING_STEPS:
             smoothing, gain = smoother.update(estimate, θ + step, curvature.variances())
-        value = θ @ (T - S * θ / 2) - n * (belief.log_normalizer + 4 * belief.error)
+        value = θ @ (T - S * θ / 2) - n * (belief.log_normalizer + 4 * belief.error + _ROUNDING)
         objective = partial(_objective, integral, n, T, S)
         found = line_search(objective, θ, step, value, slope - 2 * noise, min(4 * length, 1))
         length, belief = found or (0.0, belief)

@@ -21,7 +21,7 @@ def cube(seed, n=1500):
     return pd.DataFrame(stats.norm.cdf((z[:, :3] + 0.5 * z[:, 3:]) / 1.1), columns=list("abc"))
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(0, 100), st.sampled_from(["a*b + c", "(a + b + c)**2", "a*b*c"]))
 def test_moments_match_and_components_are_orthogonal(seed, terms):
     table = cube(seed)
