@@ -38,10 +38,10 @@ def best_fixed(samples, truth, degrees):
     return best
 
 
-def main():
+def against_best_fixed():
     rng, results = np.random.default_rng(0), []
     for n in SIZES:
-        ratios, against_histogram = {family: [] for family in FAMILIES}, []
+        ratios = {family: [] for family in FAMILIES}
         for density in DENSITIES.values():
             samples, truth = [density.sample(n, rng) for _ in range(REPEATS)], density.pdf(NODES)
             best = best_fixed(samples, truth, range(4))
@@ -50,14 +50,29 @@ def main():
             }
             for family, value in risks.items():
                 ratios[family].append(value / best)
-            if density.kind == "smooth":
-                against_histogram.append(risks["irregular"] / best_fixed(samples, truth, [0]))
         row = {"n": f"{n:,}"} | {family: np.median(values) for family, values in ratios.items()}
-        results.append(
-            row | {"default / best histogram, worst smooth density": max(against_histogram)}
-        )
+        results.append(row)
     common.show("Mean h² over that of the best fixed model, median over 8 densities", results)
 
+
+def against_histograms():
+    rng, results = np.random.default_rng(0), []
+    for n, repeats in ((10_000, 40), (100_000, 6)):
+        results.append({"n": f"{n:,}"})
+        for name, density in DENSITIES.items():
+            if density.kind == "smooth":
+                samples, truth = (
+                    [density.sample(n, rng) for _ in range(repeats)],
+                    density.pdf(NODES),
+                )
+                results[-1][name] = risk(samples, truth) / best_fixed(
+                    samples[: repeats // 2], truth, [0]
+                )
+    common.show("The default's mean h² over that of the best regular histogram", results)
+
+
+def rates():
+    rng = np.random.default_rng(1)
     results, density, sizes = [], DENSITIES["two modes"], (3000, 10_000, 30_000, 100_000, 300_000)
     for top in (0, 1, 2):
         options = {"degrees": range(top + 1), **FAMILIES["regular, one degree"]}
@@ -73,4 +88,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    against_best_fixed()
+    against_histograms()
+    rates()

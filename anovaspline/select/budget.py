@@ -14,7 +14,7 @@ from anovaspline.space.space import Ranks
 CLIQUE_CELLS = 1_500_000
 _CELLS_PER_ROW = 600
 _PLANNED_RANK = 7  # A rule grows as its column gains terms, so plan for that.
-_CLIQUE_DIMENSION = (1000, 350)  # With one clique, and with very many.
+_CLIQUE_DIMENSION = (1000, 350)  # With one clique, and with very many. Few rows lower it.
 MONTE_CARLO_DIMENSION = 2000
 
 
@@ -34,8 +34,8 @@ class Budget:
         }
         # A small table deserves a quick answer, and gains little from a wide clique.
         self.most_cells = float(np.clip(_CELLS_PER_ROW * problem.n, CLIQUE_CELLS / 5, CLIQUE_CELLS))
-        most, least = _CLIQUE_DIMENSION
-        self.limit = max(int(most / max(len(self.nodes) - 3, 1) ** 0.5), least)
+        (most, least), share = _CLIQUE_DIMENSION, max(len(self.nodes) - 3, 1) ** -0.5
+        self.limit = int(min(max(most * share, least), 100 + problem.n * share))
         if self.rows > 1:  # A conditional fit's Hessian is a sum over its rows.
             self.limit = min(self.limit, most // 2)
         if not self.exact:
