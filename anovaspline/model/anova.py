@@ -15,6 +15,7 @@ from anovaspline.space.space import Space
 from anovaspline.terms import subsets
 
 _TIE_BREAK = 1e-10  # The weight of the fitted measure where the sample decides nothing.
+_STIFFNESS = (1e-9, 1e-8)  # The λ of a main effect and of an interaction, in a projection.
 
 
 def lower_terms(space: Space, term: Subset) -> list[Subset]:
@@ -26,6 +27,20 @@ def lower_design(space: Space, term: Subset, features: Mapping[int, Features]) -
     """The constant and the functions of the term's proper subsets at some rows."""
     ones = np.ones((len(features[term[0]][0]), 1))
     return np.hstack([ones, *(space.at_rows(r, features) for r in lower_terms(space, term))])
+
+
+def stiffness(space: Space, term: Subset) -> Floats:
+    """A faint roughness penalty on the lower design of automatic axes, as a diagonal.
+
+    They have more resolution than sparse regions can support, where an exact projection would
+    swing by thousands of nats. Constants, lines, levels and any stated space are not penalised.
+    """
+    adaptive = {j for j in term if (splines := space.axes[j].splines) and splines.adaptive}
+    parts = (
+        space.roughness[space.slices[r]] * _STIFFNESS[len(r) > 1] * (not adaptive.isdisjoint(r))
+        for r in lower_terms(space, term)
+    )
+    return np.concatenate([np.zeros(1), *parts])
 
 
 def _sum_products(space: Space, y: Floats, weights: Floats) -> Floats:
@@ -58,16 +73,20 @@ def _fitted_products(solution: Solution, term: Subset) -> Floats:
     return np.block(rows)
 
 
-def _regress(products: Floats) -> Floats:
+def _regress(products: Floats, penalty: Floats) -> Floats:
     gram, cross = np.hsplit(products, [len(products)])
+    gram = gram + np.diag(penalty)
     scale = 1 / np.sqrt(np.maximum(np.diag(gram), 1e-300))[:, None]
     gram = gram * scale * scale.T + 1e-13 * np.eye(len(gram))
     return scale * np.linalg.solve(gram, cross * scale)
 
 
-def fitted_projections(solution: Solution) -> dict[Subset, Floats]:
+def fitted_projections(solution: Solution, n: float) -> dict[Subset, Floats]:
     """For each term, the regression of its functions on its lower design under the fit."""
-    return {s: _regress(_fitted_products(solution, s)) for s in solution.estimate.space.ranks}
+    space = solution.estimate.space
+    return {
+        s: _regress(_fitted_products(solution, s), stiffness(space, s) / n) for s in space.ranks
+    }
 
 
 def empirical_projections(solution: Solution, data: Dataset) -> dict[Subset, Floats]:
@@ -77,7 +96,8 @@ def empirical_projections(solution: Solution, data: Dataset) -> dict[Subset, Flo
     for s in space.ranks:
         fitted = _fitted_products(solution, s)
         empirical = sums[start : start + fitted.size].reshape(fitted.shape)
-        projections[s], start = _regress(empirical + _TIE_BREAK * fitted), start + fitted.size
+        projections[s] = _regress(empirical + _TIE_BREAK * fitted, stiffness(space, s) / data.n)
+        start += fitted.size
     return projections
 
 

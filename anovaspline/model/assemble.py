@@ -50,7 +50,7 @@ def assemble(columns: Sequence[Column], plan: Plan, fit: Fit, surveyed: Survey) 
         "empirical": Decomposition.of(
             solution, empirical_projections(solution, data.sampled() if adaptive else data)
         ),
-        "fitted": Decomposition.of(solution, fitted_projections(solution)),
+        "fitted": Decomposition.of(solution, fitted_projections(solution, data.n)),
     }
     dimensions = {
         s: float(solution.freedom[space.slices[s]].sum()) if s in space.ranks else 0.0

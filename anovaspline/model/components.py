@@ -12,7 +12,7 @@ from anovaspline.arrays import Floats, mode_products
 from anovaspline.columns.axis import Axis
 from anovaspline.columns.tables import as_array
 from anovaspline.errors import DataError, TooLargeError
-from anovaspline.model.anova import Decomposition, lower_design, lower_terms
+from anovaspline.model.anova import Decomposition, lower_design, lower_terms, stiffness
 from anovaspline.model.inference import supersets
 from anovaspline.model.profile import Profile
 from anovaspline.model.record import Record
@@ -106,7 +106,7 @@ def _centring_covariance(record: Record, term: Subset, measure: str) -> Floats:
         φ = parts.design(space, s, features) @ parts.η[space.slices[s]]
         if len(s) == 1:
             φ += space.axes[s[0]].log_base(y[s[0]]) - record.margins[s[0]].mean_log_base
-        root = inverse_root(L.T @ L / len(L) + 1e-12 * np.eye(L.shape[1]))
+        root = inverse_root(L.T @ L / len(L) + np.diag(stiffness(space, s) / record.n + 1e-12))
         moves = (L @ root.T * φ[:, None]) @ root
         passed, start = moves + handed[s] @ parts.projections[s].T, 1
         for r in lower_terms(space, s):

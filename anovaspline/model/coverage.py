@@ -12,7 +12,7 @@ from anovaspline.columns.axis import Axis
 from anovaspline.columns.rows import Dataset
 from anovaspline.space.design import Design, Subset
 
-_NEARBY = 0.3  # For each axis, the share of a row's own kernel weight that still counts as near.
+_NEARBY = 0.35  # For each axis, the share of a row's own kernel weight that still counts as near.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Coverage:
     ) -> "Coverage":
         """From the sample."""
         sample, terms = data.thinned(1 << 14).sample, list(terms)
-        pieces = int(np.clip(2 * sample.n**0.25, 6, 20 if max(map(len, terms)) <= 3 else 6))
+        pieces = int(np.clip(3.2 * sample.n**0.25, 6, 24 if max(map(len, terms)) <= 3 else 6))
         design = Design([_kernel_axis(axis, pieces) for axis in axes], sample.y)
         counts = {
             s: np.minimum(design.scatter(s, sample.counts), 1e3).astype(np.float32) for s in terms

@@ -10,7 +10,7 @@ import xarray as xr
 
 from anovaspline.arrays import Floats
 from anovaspline.model import components
-from anovaspline.model.profile import Profile
+from anovaspline.model.profile import Profile, sketched_marginals
 from anovaspline.model.record import Record
 from anovaspline.space.design import Subset
 from anovaspline.terms import label
@@ -89,8 +89,13 @@ def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     )
 
 
-def margin(record: Record, j: int) -> xr.Dataset:
-    """Column j's histogram and atoms, beside its fitted marginal unless that needs given values."""
+def margins(record: Record) -> list[xr.Dataset]:
+    """Each column's histogram and atoms, beside its fitted marginal if the fit is joint."""
+    profiles = [None] * len(record.codecs) if record.law.given else sketched_marginals(record.law)
+    return [_margin(record, j, profile) for j, profile in enumerate(profiles)]
+
+
+def _margin(record: Record, j: int, profile: Profile | None) -> xr.Dataset:
     law, codec, histogram = record.law, record.codecs[j], record.coverage.histograms[j]
     axis, edges = law.space.axes[j], histogram.edges
     variables: dict[str, Any] = {
@@ -98,8 +103,7 @@ def margin(record: Record, j: int) -> xr.Dataset:
         "observed": ("atom", histogram.atom_shares),
     }
     coordinates = {"edge": codec.coordinates(edges), "atom": codec.coordinates(axis.atoms)}
-    if not law.given:
-        profile = Profile.of(law, j, np.full((len(record.codecs), 1), np.nan))
+    if profile:
         variables["fitted"] = "atom", profile.probabilities[0, profile.cells.widths == 0]
         if axis.splines:
             cuts = np.unique(

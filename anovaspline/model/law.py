@@ -21,6 +21,7 @@ from anovaspline.space.space import Space
 
 _TOLERANCE = 5e-4  # Between a row's last two rules, the finer of which is used.
 _BLOCK_CELLS = 1 << 23
+_ROW_CELLS = 1 << 24  # A tree larger than this is refined only once.
 _ANNEALING_CELLS = 2e5  # A tree of this size takes about as long as annealing one row.
 
 
@@ -184,9 +185,8 @@ class Law:
             return np.concatenate(list(in_threads(block, self.row_blocks(y, sizes))))
 
         values, unsettled = sums(y, sizes), np.arange(y.shape[1])
-        while (
-            len(unsettled) and (finer := self.finer(sizes)) != sizes and self.cost(finer) < np.inf
-        ):
+        limit = max(_ROW_CELLS, 4 * self.cost(sizes))
+        while len(unsettled) and (finer := self.finer(sizes)) != sizes and self.cost(finer) < limit:
             sizes, previous = finer, values[unsettled]
             values[unsettled] = sums(y[:, unsettled], sizes)
             unsettled = unsettled[np.abs(values[unsettled] - previous) > _TOLERANCE]

@@ -217,7 +217,7 @@ class Model(Density):
     def _margins(self) -> list["xr.Dataset"]:
         from anovaspline.model import labelled
 
-        return [labelled.margin(self._record, j) for j in range(len(self._codecs))]
+        return labelled.margins(self._record)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page with the summary, the diagnostics and the plots."""

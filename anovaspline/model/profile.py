@@ -7,6 +7,7 @@ import numpy as np
 from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis
 from anovaspline.columns.ties import tie_tolerance
+from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.field import Evidence, full_conditional
 from anovaspline.integrate.kernels import normalise
 from anovaspline.model.law import Law, patterns
@@ -122,6 +123,27 @@ class Profile:
     def expected_log_base(self) -> float:
         """E log m(Y) under the first row."""
         return float(self.probabilities[0] @ self.cells.axis.log_base(self.cells.points))
+
+
+def sketched_marginals(law: Law) -> list[Profile]:
+    """Every column's marginal, well enough to draw, from one pass over a joint law's tree."""
+    nothing = np.full((len(law.sizes), 1), np.nan)
+    if (sizes := law.rule_for(list(law.sizes), 4e6)) is None:
+        return [Profile.of(law, j, nothing) for j in law.sizes]
+    exact = Exact(law.field(nothing, sizes), np.inf)
+    marginals, profiles = exact.calibrate(law.θ).calibration.marginals, []
+    for j, rule in exact.field.rules.items():
+        axis, cells = law.space.axes[j], cells_for(law, j, 2)
+        ratios = np.log(marginals[exact.tree.slots[j,]] + 1e-300) - np.log(rule.weights)
+        table, smooth = np.empty(len(cells.points)), len(rule) - len(axis.atoms)
+        table[cells.widths == 0] = ratios[smooth:]
+        if axis.splines:
+            u = axis.splines.coordinate.forward
+            table[cells.widths > 0] = np.interp(
+                u(cells.points[cells.widths > 0]), u(rule.values[:smooth]), ratios[:smooth]
+            )
+        profiles.append(Profile(cells, normalise((table + np.log(cells.masses))[None])[0]))
+    return profiles
 
 
 def cells_for(law: Law, j: int, rows: int) -> Cells:

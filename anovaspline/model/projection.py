@@ -58,7 +58,7 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
         loglik=loglik,
         decompositions={
             "empirical": Decomposition.of(solution, empirical),
-            "fitted": Decomposition.of(solution, fitted_projections(solution)),
+            "fitted": Decomposition.of(solution, fitted_projections(solution, n)),
         },
         dimensions=dimensions,
         tests=tests,

@@ -32,8 +32,10 @@ def draw_components(components: Sequence[xr.DataArray], margins: Mapping[str, xr
             _main_effect(ax, φ, margins[str(φ.dims[0])])
         parts[0].supylabel("log density (nats)", fontsize=9)
     if maps:
-        shown = np.concatenate([np.abs(φ.values[φ.phi_support.values]) for φ, _ in maps])
-        limit = max(float(np.quantile(shown, 0.95)), 0.05) if shown.size else 1.0
+        # The typical panel sets the scale, or one thin ridge would leave all the others blank.
+        shown = [np.abs(φ.values[φ.phi_support.values]) for φ, _ in maps]
+        reaches = [np.quantile(values, 0.9) for values in shown if values.size] or [1.0]
+        limit = max(float(min(1.5 * np.median(reaches), max(reaches))), 0.05)
         colours = ScalarMappable(
             Normalize(-limit, limit), colormaps["RdBu_r"].with_extremes(bad="#b4b8be")
         )

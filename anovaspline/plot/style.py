@@ -55,6 +55,7 @@ def panels(page: Any, count: int, across: int) -> list[Axes]:
 def plain(ax: Axes) -> Axes:
     """The panel without its box."""
     ax.spines[["top", "right"]].set_visible(False)
+    ax.locator_params(axis="x", nbins=5)
     ax.tick_params(labelsize=8, length=2, colors=INK)
     return ax
 

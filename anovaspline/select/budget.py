@@ -117,17 +117,22 @@ class Budget:
         )
 
 
-def blunted(estimate: Estimate, n: float, columns: Iterable[int]) -> tuple[Estimate, Subset]:
-    """The estimate with the sharpest term on these columns held to half its size.
+def coarsened(estimate: Estimate, columns: Iterable[int]) -> Estimate:
+    """The estimate with coarser rules for these columns, as far as their ranks allow."""
+    space, sizes = estimate.space, dict(estimate.sizes)
+    for j in columns:
+        least = space.axes[j].starting_size(max(space.reach(j)))
+        sizes[j] = min(max(int(sizes[j] / 1.3), least), sizes[j])
+    return replace(estimate, sizes=sizes)
+
+
+def blunted(estimate: Estimate, n: float, column: int) -> tuple[Estimate, Subset]:
+    """The estimate with the sharpest term on a column held to half its size.
 
     A ridge of precision θ gains (n / 2) log θ, so an added precision of n / (2θ²) stops it at θ.
     """
     space = estimate.space
-    sizes = {
-        s: float(np.sum(space.block(estimate.θ, s) ** 2))
-        for j in columns
-        for s in space.touching[j]
-    }
+    sizes = {s: float(np.sum(space.block(estimate.θ, s) ** 2)) for s in space.touching[column]}
     term = max(sizes, key=lambda s: (len(s) > 1, sizes[s]))
     ridge = max(2 * n / sizes[term], 4 * estimate.ridges.get(term, 0))
     return replace(estimate, θ=estimate.θ / 2, ridges=estimate.ridges | {term: ridge}), term

@@ -18,7 +18,7 @@ from anovaspline.columns.axis import Axis, Features
 from anovaspline.columns.rows import Sample
 from anovaspline.penalties import Candidates, Penalty
 from anovaspline.select import resolution
-from anovaspline.select.budget import CLIQUE_CELLS, Budget, blunted
+from anovaspline.select.budget import CLIQUE_CELLS, Budget, blunted, coarsened
 from anovaspline.select.castellan import price
 from anovaspline.select.screening import RANKS, Residuals, triangles
 from anovaspline.solve.estimate import Estimate, Problem
@@ -122,44 +122,36 @@ class TermSearch:
         The error is raised again if the terms are the user's and need Monte Carlo, or if the
         smoothing is the user's.
         """
-        estimate, problem = error.estimate, self.problem
-        if error.column is None:
-            budget = Budget(problem, estimate, estimate.space.ranks)
+        estimate, column = error.estimate, error.column
+        if column is None:
+            budget = Budget(self.problem, estimate, estimate.space.ranks)
             clique = max(budget.cliques, key=budget.cells)
-            pairs = [
-                s
-                for s in estimate.space.ranks
-                if len(s) == 2 and clique.issuperset(s) and s not in self.include
-            ]
-            if pairs and len(clique) > 2 and self._before is not None:
-                # The newest terms go first, since the fit from before they came is still good.
-                pair = min(pairs, key=lambda s: (s in self._before.space.ranks, self._gains[s]))  # type: ignore[union-attr]
-                self.refused.add(pair)
-                ranks = {s: r for s, r in estimate.space.ranks.items() if not set(pair) <= set(s)}
-                start = replace(self._before, sizes=estimate.sizes, iterations=estimate.iterations)
-                if pair in start.space.ranks:
-                    start = replace(start, θ=0 * start.θ)
-                return start.with_ranks(ranks, problem)
-            if len(clique) > 4 or not estimate.θ.any():
+            pairs = [s for s in combinations(sorted(clique), 2) if s in estimate.space.ranks]
+            chosen = [s for s in pairs if s not in self.include]
+            if chosen and len(clique) > 2 and self._before is not None:
+                return self._without_weakest(estimate, chosen, self._before)
+            column, smaller = (
+                max(clique, key=estimate.sizes.__getitem__),
+                coarsened(estimate, clique),
+            )
+            if len(clique) > 4 or smaller.sizes == estimate.sizes or not estimate.θ.any():
                 raise error
-            columns = [max(clique, key=estimate.sizes.__getitem__)]
-            coarser = {
-                j: max(
-                    int(size / 1.3),
-                    estimate.space.axes[j].starting_size(max(estimate.space.reach(j))),
-                )
-                for j, size in estimate.sizes.items()
-                if j in clique
-            }
-            if all(coarser[j] >= estimate.sizes[j] for j in clique):
-                raise error
-            estimate = replace(estimate, sizes=estimate.sizes | coarser)
-        else:
-            columns = [error.column]
-        estimate, term = blunted(estimate, problem.n, columns)
-        if problem.smoothing(term) == 0 or estimate.ridges[term] > 1e6 * problem.n:
+            estimate = smaller
+        estimate, term = blunted(estimate, self.problem.n, column)
+        if self.problem.smoothing(term) == 0 or estimate.ridges[term] > 1e6 * self.problem.n:
             raise error
         return estimate
+
+    def _without_weakest(
+        self, estimate: Estimate, pairs: list[Subset], before: Estimate
+    ) -> Estimate:
+        """Give up a pair: a new one if possible, since the fit `before` it is still good."""
+        pair = min(pairs, key=lambda s: (s in before.space.ranks, self._gains[s]))
+        self.refused.add(pair)
+        θ = 0 * before.θ if pair in before.space.ranks else before.θ
+        start = replace(before, θ=θ, sizes=estimate.sizes, iterations=estimate.iterations)
+        ranks = {s: r for s, r in estimate.space.ranks.items() if not set(pair) <= set(s)}
+        return start.with_ranks(ranks, self.problem)
 
     def describe(self, solution: Solution) -> Round:
         """A solution as a point on the path. Its penalty is what its terms paid to enter."""
