@@ -143,7 +143,7 @@ class TermSearch:
         return estimate
 
     def _without_weakest(
-        self, estimate: Estimate, pairs: list[Subset], before: Estimate
+        self, estimate: Estimate, pairs: Sequence[Subset], before: Estimate
     ) -> Estimate:
         """Give up a pair: a new one if possible, since the fit `before` it is still good."""
         pair = min(pairs, key=lambda s: (s in before.space.ranks, self._gains[s]))
