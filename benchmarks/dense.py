@@ -10,12 +10,12 @@ from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.field import Field
 
 
-def against_exact(name, rows):
+def against_exact(name, rows, **options):
     """Force Monte Carlo where the junction tree can check it."""
     train, test = tables.split(rows)
-    exact, within, gaps = asp.fit(train, 2, integration="exact").logpdf(test).mean(), 0, []
+    exact, within, gaps = asp.fit(train, 2, integration="exact", **options).logpdf(test).mean(), 0, []
     for seed in range(20):
-        model = asp.fit(train, 2, integration="monte-carlo", seed=seed)
+        model = asp.fit(train, 2, integration="monte-carlo", seed=seed, **options)
         estimate = model._record.estimate
         sizes = {j: estimate.space.axes[j].finer(size, 1.5) for j, size in estimate.sizes.items()}
         truth = Exact(Field(estimate.space, sizes), np.inf).log_normalizers(estimate.θ)[0]
@@ -65,9 +65,10 @@ def main():
         "clusters": centres[rng.choice(3, 4000, p=[0.6, 0.3, 0.1])] + rng.normal(size=(4000, 4))
     }
     small |= {name: table for name, table in loaded.items() if name == "powerplant"}
-    common.show(
-        "Monte Carlo against the exact fit", [against_exact(*item) for item in small.items()]
-    )
+    # By default the two methods also choose different ranks. A stated space compares them alone.
+    for title, options in (("automatic", {}), ("stated", {"partition": asp.Regular(2)})):
+        rows = [against_exact(name, table, **options) for name, table in small.items()]
+        common.show(f"Monte Carlo against the exact fit, {title} spaces", rows)
 
 
 if __name__ == "__main__":

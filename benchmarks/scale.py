@@ -34,7 +34,7 @@ def in_memory():
 
 
 def streamed():
-    """A file of 40,000,000 rows, whose numbers alone take 1,600 MB."""
+    """A file of 25,000,000 rows, whose numbers alone take 1,000 MB."""
     names = list("abcde")
     schema = pa.schema([(name, pa.float64()) for name in names])
     for suffix, writer in (
@@ -44,7 +44,7 @@ def streamed():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / f"data{suffix}"
             with writer(path, schema) as file:
-                for seed in range(40):
+                for seed in range(25):
                     file.write(
                         pa.table(list(common.skewed_table(1_000_000, 5, seed).round(6).T), names)
                     )
@@ -60,5 +60,5 @@ def streamed():
 
 
 if __name__ == "__main__":
-    common.show("The command line, 40,000,000 × 5", list(streamed()))
+    common.show("The command line, 25,000,000 × 5", list(streamed()))
     common.show("In memory", list(in_memory()))
