@@ -13,7 +13,11 @@ from anovaspline.integrate.field import Field
 def against_exact(name, rows, **options):
     """Force Monte Carlo where the junction tree can check it."""
     train, test = tables.split(rows)
-    exact, within, gaps = asp.fit(train, 2, integration="exact", **options).logpdf(test).mean(), 0, []
+    exact, within, gaps = (
+        asp.fit(train, 2, integration="exact", **options).logpdf(test).mean(),
+        0,
+        [],
+    )
     for seed in range(20):
         model = asp.fit(train, 2, integration="monte-carlo", seed=seed, **options)
         estimate = model._record.estimate

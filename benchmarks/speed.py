@@ -49,17 +49,22 @@ def against_r():
                 yield row(f"`fit_piecewise`, grid of 200, {n:,} rows", "logspline", theirs[0], ours)
 
 
-def against_python():
-    rows = skewed_table(20_000, 50)
-    yield row("Fit, 20,000 × 50", "vine", timed(peers.Vine, rows)[1], timed(asp.fit, rows)[1])
+def against_vine():
+    for n, columns in ((5000, 50), (1_000_000, 4), (1_000_000, 10)):
+        rows = skewed_table(n, columns)
+        yield row(
+            f"Fit, {n:,} × {columns}", "vine", timed(peers.Vine, rows)[1], timed(asp.fit, rows)[1]
+        )
+
+
+def scoring():
     for columns in (4, 10):
         rows = skewed_table(1_000_000, columns)
-        (vine, theirs), (model, ours) = timed(peers.Vine, rows), timed(asp.fit, rows)
-        yield row(f"Fit, 1,000,000 × {columns}", "vine", theirs, ours)
+        vine, model = peers.Vine(rows[:5000]), asp.fit(rows)
         mixture = peers.GaussianMixture(20, random_state=0).fit(rows[:10_000])
         times = {
             "mixture": timed(mixture.score_samples, rows, repeats=2)[1],
-            "vine": timed(vine, rows)[1],
+            "vine": 10 * timed(vine, rows[:100_000])[1],
         }
         peer = min(times, key=times.get)
         yield row(
@@ -140,7 +145,7 @@ def interfaces():
         yield row("A process that fits the penguins", "itself, with nothing compiled", cold, warm)
 
 
-PARTS = {part.__name__: part for part in (against_r, against_python, threads, interfaces)}
+PARTS = {part.__name__: part for part in (against_r, against_vine, scoring, threads, interfaces)}
 
 if __name__ == "__main__":
     asp.fit(skewed_table(500, 3)).sample(10)

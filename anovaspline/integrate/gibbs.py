@@ -30,16 +30,25 @@ class Path:
     stops: Sequence[float] = (1.0,)
     spread: float = 0.25
 
-    def begin(
-        self, field: Field, rows: Ints, rng: np.random.Generator
-    ) -> tuple[Floats, dict[int, Ints]]:
-        """C at the start for each row of evidence, and an exact draw at each of the `rows`."""
+    def _sparse(self, field: Field) -> tuple[Exact, Floats]:
         space = field.space
         sparse = space.with_ranks(
             {s: r for s, r in space.ranks.items() if space.block(self.start, s).any()}
         )
         exact = Exact(Field(sparse, field.requested, field.evidence), np.inf)
-        calibration = exact.calibrate(sparse.carry(self.start, space)).calibration
+        return exact, sparse.carry(self.start, space)
+
+    def exact_start(self, field: Field) -> float:
+        """C at the start, for a field without evidence."""
+        exact, θ = self._sparse(field)
+        return float(exact.log_normalizers(θ)[0])
+
+    def begin(
+        self, field: Field, rows: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, dict[int, Ints]]:
+        """C at the start for each row of evidence, and an exact draw at each of the `rows`."""
+        exact, θ = self._sparse(field)
+        calibration = exact.calibrate(θ).calibration
         return calibration.log_sums, calibration.draw({ROW: rows}, len(rows), rng)
 
 

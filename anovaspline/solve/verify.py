@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 
+from anovaspline.arrays import Floats
 from anovaspline.errors import ConvergenceError
 from anovaspline.integrate.annealing import Guarded
 from anovaspline.integrate.exact import MAX_STREAMED_CELLS, Exact, ExactBelief
@@ -17,8 +18,10 @@ from anovaspline.solve.rules import axis_errors, refine
 from anovaspline.space.space import Space
 
 # The particles in an island, the sweeps at each step, and the standard error that is enough.
-_EFFORTS = ((512, 1, 0.02), (1024, 3, 0.05), (2048, 8, 0.05))
+_EFFORTS = ((512, 1, 0.02), (1024, 3, 0.029), (2048, 8, 0.029))
 _BEYOND = 1.15
+_UNSEEN = 0.04  # The largest allowance for unseen mass. Runs from afar are noisier on ridges.
+_RULE_ERROR = 5e-4  # Half of what an exact fit allows its rule.
 _CHEAP_CELLS = 300_000
 _SLACK = 0.03  # Nats that a fit may lose to its own rule, once C itself is right.
 _FINAL_SWEEPS = 32
@@ -185,13 +188,23 @@ def _confirm(
             break
     else:
         return None
+    # The guide shows what the rule itself still misses, which no number of runs would.
+    finest = Field(estimate.space, _finer(estimate.space, sizes, 1.25))
+    shift = path.exact_start(finest) - path.exact_start(gibbs.field)
+    C, error = C + shift, float(np.hypot(error, abs(shift) + _RULE_ERROR))
     problem.tick("looking for hidden modes")
+
+    def from_afar(θ: Floats, count: int) -> tuple[float, float]:
+        return pool(next(gibbs.anneal(Path(0 * θ, θ, spread=0.35), islands[:count], 512, rng))[0])
+
     θ = path.start + _BEYOND * (path.end - path.start)
-    far, _ = next(gibbs.anneal(Path(0 * θ, θ, spread=0.35), islands[:16], 512, rng))
-    (C_near, near_error), (C_far, far_error) = pool(further), pool(far)
+    (C_near, near_error), (C_far, far_error) = pool(further), from_afar(θ, 8)
     hidden = C_far - C_near > min(3 * np.hypot(near_error, far_error), 0.5) + 0.05
-    return (
-        None
-        if hidden or near_error > 0.2 or gibbs.hidden_mass(θ, state[:, ::8], rng)
-        else (C, error)
-    )
+    if hidden or near_error > 0.2 or gibbs.hidden_mass(θ, state[:, ::8], rng):
+        return None
+    # Runs from the guide can all miss a small mode, and agree closely. So C is no surer than the
+    # runs from afar, which add any such mass that they find.
+    C_far, far_error = from_afar(path.end, 32)
+    if C_far - C > 0.3:
+        return None
+    return (C_far if C_far - C > far_error else C), float(np.hypot(error, min(far_error, _UNSEEN)))
