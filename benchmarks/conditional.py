@@ -13,7 +13,7 @@ from tables import paired, split
 
 import anovaspline as asp
 
-_SMALL = 500
+_SMALL = 100
 
 
 def kernel(train, test, name, given):
@@ -55,9 +55,12 @@ def compare(label, table, name):
         "90% covers": test[name].between(*bounds.T).mean(),
     }
     row["lead over kernel"] = "{:+.2f} ± {:.2f}".format(
-        *paired(ours, kernel(train, test, name, given))
+        *paired(ours[:1000], kernel(train, test[:1000], name, given))
     )
-    if (theirs := sscden(train[:_SMALL], test[:_SMALL], name, given)) is not None:
+    if (
+        len(given) <= 4
+        and (theirs := sscden(train[:_SMALL], test[:_SMALL], name, given)) is not None
+    ):
         small, seconds = common.timed(asp.fit, train[:_SMALL], given=given)
         row["lead over sscden"] = "{:+.2f} ± {:.2f}".format(
             *paired(small.logpdf(test[:_SMALL]), theirs[1:])

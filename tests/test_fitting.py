@@ -6,7 +6,7 @@ from datetime import timedelta, timezone
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from truth import markov_chain, mass_by_importance, mass_on_grid
@@ -30,7 +30,8 @@ DRAWS = {
 }
 
 
-@settings(max_examples=40)
+@settings(max_examples=80)
+@example(["clusters"], 3, "auto", 0)
 @given(
     st.lists(st.sampled_from(sorted(DRAWS)), min_size=1, max_size=3),
     st.sampled_from([2, 3, 6, 20, 300]),

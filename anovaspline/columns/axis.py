@@ -17,6 +17,7 @@ from anovaspline.columns.quadrature import gauss_rule, is_exact
 from anovaspline.columns.scales import Coordinate
 from anovaspline.columns.ties import tie_tolerance
 
+_COORDINATE_CELLS = 768
 _MAX_NODES, _MAX_ORDER = 1024, 768
 
 Features = tuple[Floats, Floats]  # The frames for main effects and interactions at some points.
@@ -65,9 +66,16 @@ class Splines:
         return self.basis.size(self.breaks)
 
     @cached_property
+    def _points(self) -> tuple[Floats, Floats, Floats]:
+        """The measure on cells that are fine along the coordinate too, where the splines vary."""
+        return self.measure.points(
+            self.coordinate.inverse(np.linspace(0, 1, _COORDINATE_CELLS + 1))
+        )
+
+    @cached_property
     def support(self) -> int:
         """The number of distinct points of the measure between the coordinate's ends."""
-        y = np.unique(self.measure.points[0])
+        y = np.unique(self._points[0])
         return int(((y > self.coordinate.lower) & (y < self.coordinate.upper)).sum())
 
     def runs(self, u: Floats) -> tuple[Ints, Floats]:
@@ -79,7 +87,7 @@ class Splines:
 
         The splines are constant beyond each end of the coordinate, so one node serves each tail.
         """
-        y, masses, variances = self.measure.points
+        y, masses, variances = self._points
         low, high = y <= self.coordinate.lower, y >= self.coordinate.upper
         inside = ~low & ~high
         if self.adaptive or self.measure.on_integers:

@@ -14,7 +14,7 @@ from anovaspline.arrays import Floats, gauss_legendre
 from anovaspline.bases.polynomials import evaluate_pieces
 from anovaspline.columns.scales import Scale
 
-_CELLS = 1536
+_CELLS = 1024
 _LARGEST = 1e300
 
 
@@ -110,10 +110,13 @@ class Measure(ABC):
         least = -np.inf if self.left.mass else edges[0] + 0.5
         return np.maximum(np.ceil(y - 0.5), least) + 0.0
 
-    @cached_property
-    def points(self) -> tuple[Floats, Floats, Floats]:
+    def split(self, cuts: Floats) -> tuple[Floats, Floats, Floats]:
+        """The `body`, with its cells cut at some more values where that is possible."""
+        return self.body
+
+    def points(self, cuts: Floats) -> tuple[Floats, Floats, Floats]:
         """The measure as increasing points: their values, masses, and the variance each hides."""
-        edges, y, masses = self.body
+        edges, y, masses = self.split(cuts)
         (below, low_variance), (above, high_variance) = self.left.moments(), self.right.moments()
         y = np.r_[edges[0] - below, y.ravel(), edges[-1] + above]
         masses = np.r_[self.left.mass, masses.ravel(), self.right.mass]
@@ -176,10 +179,15 @@ class Smooth(Measure):
             values[high] = self.right.log_density(y[high] - self.upper)
         return values
 
-    def _masses(self, order: int) -> tuple[Floats, Floats, Floats]:
+    def split(self, cuts: Floats) -> tuple[Floats, Floats, Floats]:
+        return self._masses(2, self.scale.forward(cuts, self.lower, self.upper))
+
+    def _masses(self, order: int, more: Floats | None = None) -> tuple[Floats, Floats, Floats]:
         widths = np.diff(self.breaks)
         cuts = np.maximum(np.round(_CELLS * widths / widths.sum()), 12)
         edges = np.interp(np.arange(cuts.sum() + 1), np.r_[0, np.cumsum(cuts)], self.breaks)
+        if more is not None:
+            edges = np.union1d(edges, np.clip(more, edges[0], edges[-1]))
         t, weights = gauss_legendre(edges, order)
         y = self.scale.inverse(t)
         log_density = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]

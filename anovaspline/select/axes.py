@@ -129,8 +129,9 @@ def _continuous(
         codec, atoms, transform if transform == "log" else "asinh" if scale.bent else "identity"
     )
     if adaptive:
-        coordinate = robust_coordinate(spread, scale, *bounds)
         measure, uncertainty = fit_margin(spread, *bounds)
+        # The splines must be constant over the tails, each of which is a single node.
+        coordinate = robust_coordinate(spread, scale, measure.lower, measure.upper)
         breaks = np.linspace(0, 1, _pieces_for(rest, coordinate) + 1)
         splines = Splines(measure, coordinate, BSpline(), breaks, adaptive=True)
         return Column(

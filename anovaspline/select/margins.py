@@ -18,6 +18,7 @@ from anovaspline.solve.newton import line_search
 _CUBIC = BSpline(3)
 _LIGHT_TAIL = 5.0  # The tail index that keeps four moments finite.
 _STEPS, _SETTLED = 60, 0.3
+_SHARPEST = 20.0
 _ORDER = 5  # Quadrature nodes in each piece.
 
 
@@ -146,6 +147,8 @@ def _adaptive_fit(knots: Floats, sums: Floats, n: float) -> tuple[Floats, Floats
         expected = base * np.exp(np.minimum(np.einsum("kqa,ka->kq", B, θ[runs]), 600))
         return θ @ sums - expected.sum() - λ @ (D @ θ) ** 2 / 2, expected
 
+    # Bending by more than a few tens of nats between knots would hide mass from the nodes.
+    least = (np.r_[h, h[-1]] / np.median(h)) ** 1.5 / _SHARPEST**2
     θ, common = np.full(len(sums), np.log(n / base.sum())), 1.0
     λ, d = np.full(len(D), common), np.zeros(len(D))
     for _ in range(_STEPS):
@@ -166,7 +169,7 @@ def _adaptive_fit(knots: Floats, sums: Floats, n: float) -> tuple[Floats, Floats
         d, e = np.clip(1 - λ * _variances(root, first, curvature), 0, 1), (D @ θ) ** 2
         if found[0] == 1:
             common *= float(np.clip((d.sum() + 1e-3) / (λ @ e + 1e-3), 0.1, 10))
-            previous, λ = λ, (1 + d) / (1 / common + e)
+            previous, λ = λ, np.maximum((1 + d) / (1 / common + e), least)
             if slope + np.abs(d - previous * e) @ np.abs(np.log(λ / previous)) < _SETTLED:
                 break
     return θ, root, float(d.sum() + 1)
