@@ -39,10 +39,13 @@ def test_samples_follow_the_model_with_no_trace_of_the_grid(pair):
     assert drawn.cov().to_numpy() == pytest.approx(model.cov().to_numpy(), abs=0.015)
     # Jitter left from the grid would widen the ridge, and lower the mean log density.
     assert model.logpdf(drawn).mean() == pytest.approx(-model.entropy(), abs=0.012)
-    difference = np.array([1, -1])
-    assert (drawn @ difference).var() == pytest.approx(
-        difference @ model.cov() @ difference, rel=0.02
-    )
+    # The width of the ridge, short of the rare draws that would make its variance too noisy.
+    width = (drawn["x"] - drawn["y"]).std()
+    along, across = np.meshgrid(np.linspace(-6, 6, 1201), width * np.linspace(-4, 4, 161))
+    f = model.pdf(np.c_[along.ravel(), (along + across).ravel()])
+    squares = (drawn["x"] - drawn["y"]) ** 2
+    expected = np.average(across.ravel() ** 2, weights=f)
+    assert squares[squares < 16 * width**2].mean() == pytest.approx(expected, rel=0.015)
 
 
 def test_samples_of_every_kind_match_their_marginals(mixed):
