@@ -99,6 +99,8 @@ class TableFile:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "threads": 1,
             "autoinstall_known_extensions": False,
+            "memory_limit": "128MB",  # Or DuckDB keeps every block of the file that it has read.
+            "temp_directory": "",
         }
         with duckdb.connect(config=settings) as database:
             # Bound parameters would make DuckDB read the whole file at once.
