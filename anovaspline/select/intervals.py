@@ -106,15 +106,15 @@ def piece_logliks(moments: Floats, width: Floats, support: Ints, n: float) -> Fl
 
 def _divergences(means: Floats) -> Floats:
     """max_θ θ · mean − log E exp(θ · P) for uniform s, where a finer rule confirms it."""
-    values, todo = np.full(len(means), -np.inf), np.arange(len(means))
+    values, unsettled = np.full(len(means), -np.inf), np.arange(len(means))
     for panels in _PANELS:
         coarse, fine = (_rule(k, means.shape[1]) for k in (panels, 2 * panels))
-        for part in blocks(len(todo), 4096 // panels):
-            index = todo[part]
+        for part in blocks(len(unsettled), 4096 // panels):
+            index = unsettled[part]
             θ, value = _newton(means[index], *coarse)
             confirmed = _objective(θ, means[index], *fine)[0]
             values[index] = np.where(np.abs(value - confirmed) < 1e-8, confirmed, -np.inf)
-        todo = todo[np.isinf(values[todo])]
+        unsettled = unsettled[np.isinf(values[unsettled])]
     return values
 
 
