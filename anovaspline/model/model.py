@@ -176,12 +176,13 @@ class Model(Density):
 
     def breaks(self, name: Any) -> Any:
         """A column's partition, ends included."""
-        j, splines = tensors.splines_of(self._record, self._find([str(name)])[0])
+        (j,) = self._find([str(name)])
+        splines = tensors.splines_of(self._record, j)
         return np.asarray(self._codecs[j].decode(splines.coordinate.inverse(splines.breaks)))
 
     def degrees(self, name: Any) -> Ints:
         """The polynomial degree on each piece of a column."""
-        _, splines = tensors.splines_of(self._record, self._find([str(name)])[0])
+        splines = tensors.splines_of(self._record, self._find([str(name)])[0])
         if not hasattr(splines.basis, "degree"):
             raise DataError(f"The basis of {name!r}, {splines.basis}, has no degree.")
         return np.broadcast_to(splines.basis.degree, len(splines.breaks) - 1).copy()

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     import sparse
 
 
-def splines_of(record: Record, j: int) -> tuple[int, Splines]:
+def splines_of(record: Record, j: int) -> Splines:
     """A column's splines."""
     if (splines := record.estimate.space.axes[j].splines) is None:
         raise DataError(
             f"Column {record.codecs[j].name!r} has levels, not pieces. Name a numeric column."
         )
-    return j, splines
+    return splines
 
 
 def _shape(record: Record, columns: Sequence[int]) -> list[int]:
