@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,7 +12,7 @@ from anovaspline.bases.basis import checked_runs, dense, design_matrix
 from anovaspline.columns import frames
 from anovaspline.columns.frames import Frame
 from anovaspline.columns.measures import Measure
-from anovaspline.columns.quadrature import gauss_rule, is_exact
+from anovaspline.columns.quadrature import GaussRules, is_exact
 from anovaspline.columns.scales import Coordinate
 from anovaspline.columns.ties import tie_tolerance
 
@@ -75,37 +74,42 @@ class Splines:
     @cached_property
     def support(self) -> int:
         """The number of distinct points of the measure between the coordinate's ends."""
-        y = np.unique(self._points[0])
-        return int(((y > self.coordinate.lower) & (y < self.coordinate.upper)).sum())
+        return len(self._body.points)
 
     def runs(self, u: Floats) -> tuple[Ints, Floats]:
         """The basis at the coordinates u."""
         return checked_runs(self.basis, self.breaks, u, self.size)
 
-    def nodes(self, size: int) -> tuple[Floats, Floats, Floats, Floats]:
-        """About `size` nodes: their coordinates, weights, values and hidden variances.
+    @cached_property
+    def _body(self) -> GaussRules:
+        y, masses, _ = self._points
+        inside = (y > self.coordinate.lower) & (y < self.coordinate.upper)
+        return GaussRules(self.coordinate.forward(y[inside]), masses[inside])
 
-        The splines are constant beyond each end of the coordinate, so one node serves each tail.
-        """
+    @cached_property
+    def _tails(self) -> list[Floats]:
+        """The splines are constant beyond each end of the coordinate, so one node serves each."""
         y, masses, variances = self._points
-        low, high = y <= self.coordinate.lower, y >= self.coordinate.upper
-        inside = ~low & ~high
-        if self.adaptive or self.measure.on_integers:
-            u, weights = gauss_rule(self.coordinate.forward(y[inside]), masses[inside], size)
-        else:
-            u, weights = self.basis.quadrature(self.breaks, -(-size // (len(self.breaks) - 1)))
-            weights = weights * masses[inside].sum()
-        parts: list[tuple[Any, ...]] = [(u, weights, self.coordinate.inverse(u), np.zeros(len(u)))]
-        for end, tail in enumerate((low, high)):
+        nodes = [np.empty((4, 0))] * 2
+        for end, tail in enumerate((y <= self.coordinate.lower, y >= self.coordinate.upper)):
             if tail.any():
                 share = masses[tail] / masses[tail].sum()
                 mean = share @ y[tail]
                 spread = (
                     share @ (variances + (y - mean) ** 2)[tail] if np.isfinite(mean) else np.inf
                 )
-                parts.insert(2 * end, (end, masses[tail].sum(), mean, spread))
-        u, weights, values, variances = map(np.hstack, zip(*parts, strict=True))
-        return u, weights, values, variances
+                nodes[end] = np.array([[end], [masses[tail].sum()], [mean], [spread]])
+        return nodes
+
+    def nodes(self, size: int) -> Floats:
+        """About `size` nodes, as four rows: coordinates, weights, values and hidden variances."""
+        if self.adaptive or self.measure.on_integers:
+            u, weights = self._body(size)
+        else:
+            u, weights = self.basis.quadrature(self.breaks, -(-size // (len(self.breaks) - 1)))
+            weights = weights * self._body.total
+        body = np.array([u, weights, self.coordinate.inverse(u), np.zeros(len(u))])
+        return np.concatenate([self._tails[0], body, self._tails[1]], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,13 +254,13 @@ class Axis:
         """The rule with about `size` nodes, besides those of the tails and atoms."""
         if size not in self._rules:
             count = len(self.atoms)
-            design = np.eye(self.size)[self.size - count :]
+            design = np.eye(count, self.size, self.size - count)
             columns = [self.atom_masses, self.atoms, np.zeros(count)]
             if self.splines:
                 u, weights, values, variances = self.splines.nodes(size)
                 design = np.vstack([dense(*self.splines.runs(u), self.size), design])
                 smooth = (weights * self.share, values, variances)
-                columns = [np.r_[a, b] for a, b in zip(smooth, columns, strict=True)]
+                columns = [*map(np.concatenate, zip(smooth, columns, strict=True))]
             features = design @ self.main.coefficients, design @ self.interaction.coefficients
             self._rules[size] = Rule(columns[0], columns[1], columns[2], features)
         return self._rules[size]

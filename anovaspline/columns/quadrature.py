@@ -29,7 +29,7 @@ def _jacobi_matrix(x: Floats, masses: Floats, size: int) -> tuple[Floats, Floats
             previous[i] /= beta
         diagonal[k], beside[k] = alpha, beta
         current, previous = previous, current
-    return diagonal, beside[:-1]
+    return diagonal, beside
 
 
 def is_exact(points: int, size: int) -> bool:
@@ -37,17 +37,28 @@ def is_exact(points: int, size: int) -> bool:
     return points <= 1.25 * size
 
 
-def gauss_rule(u: Floats, masses: Floats, size: int) -> tuple[Floats, Floats]:
+class GaussRules:
     """Nodes and positive weights that stand in for `masses` at sorted points u of [0, 1].
 
-    The rule carries the measure's own detail in its weights, so the nodes need only resolve the
+    A rule carries the measure's own detail in its weights, so the nodes need only resolve the
     rest of the integrand (Golub and Welsch's method).
     """
-    starts = np.flatnonzero(np.diff(u, prepend=-1))
-    if is_exact(len(starts), size):
-        return u[starts], np.add.reduceat(masses, starts)
-    x = np.sin(_ALPHA * np.pi * (u - 0.5))
-    total = masses.sum()
-    nodes, vectors = eigh_tridiagonal(*_jacobi_matrix(x, masses / total, size))
-    weights = np.maximum(total * vectors[0] ** 2, 1e-300)
-    return np.clip(0.5 + np.arcsin(np.clip(nodes, -1, 1)) / (_ALPHA * np.pi), 0, 1), weights
+
+    def __init__(self, u: Floats, masses: Floats) -> None:
+        starts = np.flatnonzero(np.diff(u, prepend=-1))
+        self.points, self.masses = u[starts], np.add.reduceat(masses, starts)
+        self.total = self.masses.sum()
+        self._mapped = np.sin(_ALPHA * np.pi * (self.points - 0.5))
+        self._recurrence = np.empty(0), np.empty(0)
+
+    def __call__(self, size: int) -> tuple[Floats, Floats]:
+        """The rule with `size` nodes, or the measure itself if that has few more points."""
+        if is_exact(len(self.points), size):
+            return self.points, self.masses
+        diagonal, beside = self._recurrence
+        if len(diagonal) < size:  # A longer recurrence begins with every shorter one.
+            diagonal, beside = _jacobi_matrix(self._mapped, self.masses / self.total, 2 * size)
+            self._recurrence = diagonal, beside
+        nodes, vectors = eigh_tridiagonal(diagonal[:size], beside[: size - 1], check_finite=False)
+        weights = np.maximum(self.total * vectors[0] ** 2, 1e-300)
+        return (0.5 + np.arcsin(nodes.clip(-1, 1)) / (_ALPHA * np.pi)).clip(0, 1), weights

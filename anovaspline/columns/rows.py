@@ -42,6 +42,11 @@ class Sample:
         """The effective number of rows."""
         return float(self.weights.sum())
 
+    @cached_property
+    def plain(self) -> bool:
+        """Whether every row counts once."""
+        return bool((self.squares == 1).all())
+
     def take(self, rows: Any) -> "Sample":
         """Some of the rows."""
         return Sample(self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows])

@@ -1,8 +1,11 @@
 """Exact integration on the nodes: a field and its junction tree."""
 
+import math
 from functools import cached_property
+from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.integrate.belief import Clique
@@ -47,7 +50,8 @@ class Exact:
     @property
     def widest(self) -> int:
         """The number of coefficients in the largest clique."""
-        return max((len(self.field.space.indices(a + b)) for _, a, b in self.groups), default=0)
+        ranks = self.field.space.ranks
+        return max((sum(math.prod(ranks[s]) for s in a + b) for _, a, b in self.groups), default=0)
 
     @cached_property
     def groups(self) -> list[tuple[int, list[Subset], list[Subset]]]:
@@ -79,7 +83,6 @@ class ExactBelief:
     def __init__(self, exact: Exact, calibration: Calibration) -> None:
         self.exact, self.calibration = exact, calibration
         self.log_normalizer = float(calibration.weights @ calibration.log_sums)
-        self._blocks: dict[tuple[Subset, Subset], Floats] = {}
 
     @cached_property
     def mean(self) -> Floats:
@@ -91,35 +94,44 @@ class ExactBelief:
         tables = self.exact.tables
         return tables.expectations(self.calibration.covariances(tables.splines(v)))
 
+    @cached_property
+    def _marginals(self) -> dict[Scope, Floats]:
+        """The probabilities on the scope of each table and each message."""
+        tree = self.exact.tree
+        slots = {bucket.separator: bucket.message for bucket in tree.buckets} | tree.slots
+        flat = self.calibration.marginals
+        return {scope: flat[slot].reshape(tree.shape(scope)) for scope, slot in slots.items()}
+
     def second_moment(self, s: Subset, t: Subset) -> Floats:
-        """E[B_s B_tᵀ] for two terms of one clique."""
-        if not self._blocks:
-            self.cliques()
-        return self._blocks[s, t] if (s, t) in self._blocks else self._blocks[t, s].T
+        """E[B_s B_tᵀ] for two terms that lie in one term of the space."""
+        left, right = (self.exact.tables.factors[r] for r in (s, t))
+        scope = self.exact.tree.arrange(tuple({*left.scope, *right.scope}))
+        block = CliqueMoments(scope, self._marginals[scope], {}).block(left, right)
+        return block[left.in_order[:, None], right.in_order]
 
     def cliques(self) -> list[Clique]:
         """Cov[B] within each maximal clique."""
-        space, factors = self.exact.field.space, self.exact.tables.factors
-        cliques = []
+        factors, cliques = self.exact.tables.factors, []
+        blocks: dict[tuple[Subset, Subset], Floats] = {}  # Neighbouring cliques share some.
         for k, shared, own in reversed(self.exact.groups):
             terms = shared + own
-            moments = CliqueMoments(*self.calibration.joint(k))
-            indices = space.indices(terms)
-            ends = np.cumsum([0, *(factors[s].entries.size for s in terms)]).tolist()
+            moments = CliqueMoments(*self.calibration.joint(k), self._marginals)
+            indices = np.concatenate([factors[s].entries.ravel() for s in terms])
+            ends = [0, *accumulate(factors[s].entries.size for s in terms)]
+            spans = dict(zip(terms, map(slice, ends, ends[1:]), strict=False))
             second = np.empty((len(indices), len(indices)))
-            for a, s in enumerate(terms):
-                for b, t in enumerate(terms[: a + 1]):
-                    if (s, t) not in self._blocks and (t, s) not in self._blocks:
-                        self._blocks[s, t] = moments.block(factors[s], factors[t])
-                    block = self.second_moment(s, t)
-                    second[ends[a] : ends[a + 1], ends[b] : ends[b + 1]] = block
-                    second[ends[b] : ends[b + 1], ends[a] : ends[a + 1]] = block.T
+            for s, t in combinations_with_replacement(sorted(terms), 2):
+                if (block := blocks.get((s, t))) is None:
+                    block = blocks[s, t] = moments.block(factors[s], factors[t])
+                second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
             if ROW in moments.scope:
                 root = np.sqrt(self.calibration.weights)[:, None]
                 means = np.hstack([moments.by_row(factors[s]) for s in terms]) / root
             else:
                 means = self.mean[None, indices]
-            cliques.append(Clique(indices, ends[len(shared)], second - means.T @ means))
+            # In place, since BLAS sees the transpose of a symmetric matrix as the matrix itself.
+            dgemm(-1.0, means.T, means.T, 1.0, second.T, trans_b=True, overwrite_c=True)
+            cliques.append(Clique(indices, ends[len(shared)], second))
         return cliques
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:

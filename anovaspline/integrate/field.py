@@ -46,6 +46,16 @@ class Factor:
     entries: Ints  # The term's positions in θ, with one axis for each matrix.
 
     @cached_property
+    def along(self) -> dict[int, Floats]:
+        """Each variable's matrix."""
+        return dict(zip(self.scope, self.matrices, strict=True))
+
+    def widths(self, scope: Scope) -> tuple[int, ...]:
+        """The number of functions along each of some variables, or 0 where the term is constant."""
+        along = self.along
+        return tuple([along[v].shape[1] if v in along else 0 for v in scope])
+
+    @cached_property
     def in_order(self) -> Ints:
         """The permutation that puts the flattened `entries` in the order of θ."""
         return np.argsort(self.entries, axis=None)
@@ -142,25 +152,3 @@ class Tables:
         for factor in self.factors.values():
             factor.adjoint(marginals[self.slots[factor.scope]], mean)
         return mean
-
-
-def full_conditional(
-    space: Space, θ: Floats, j: int, evidence: Evidence
-) -> Callable[[Features], Floats]:
-    """The terms that touch column j at each row of evidence, as a function of j's features.
-
-    The function takes the features at Q points and gives a table of shape (rows, Q).
-    """
-    slopes = np.zeros((len(evidence.weights), space.reach(j)[1]))
-    main = space.block(θ, (j,)) if (j,) in space.ranks else np.empty(0)
-    for s in space.touching[j]:
-        if len(s) > 1:
-            k = s.index(j)
-            others = [
-                evidence.features[a][1][:, :r]
-                for a, r in zip(s, space.ranks[s], strict=True)
-                if a != j
-            ]
-            block = np.moveaxis(space.block(θ, s), k, -1).reshape(-1, space.ranks[s][k])
-            slopes[:, : block.shape[1]] += row_products(others) @ block
-    return lambda at: slopes @ at[1][:, : slopes.shape[1]].T + at[0][:, : len(main)] @ main

@@ -100,7 +100,8 @@ class Gibbs:
             likelihood = np.ones(len(everyone))
             for k, (copy, strides) in enumerate(copies):
                 odds = np.empty((len(everyone), self.field.sizes[self.variables[k]]))
-                totals, _ = kernels.exponentiate(copy, (strides @ state).astype(np.uint32), 0, odds)
+                starts = (strides @ state).astype(np.uint32)
+                totals, _ = kernels.exponentiate(copy, starts, everyone, odds)
                 state[k] = nodes = kernels.choose(odds, totals, everyone, rng.random(len(everyone)))
                 likelihood *= odds[everyone, nodes] / totals
         return np.log(np.maximum(likelihood, 1e-300))

@@ -10,27 +10,24 @@ import numpy as np
 from anovaspline.arrays import Floats, Ints, compiled, compiled_finite
 
 _U = np.uint64
+_CACHE_CELLS = 1 << 11  # Rows are taken in groups that stay in the fastest cache.
 _FLOOR = -80.0  # Relative to a row's peak. Anything lower is lost in the row's sum.
 
 
 @compiled_finite
-def _sum_rows(tables: Floats, starts: Ints, first: int, rows: Floats, peaks: Floats) -> None:
-    """Fill `rows` (cells, Q) with the sum of the tables less its peak, from cell `first` on."""
+def _add_rows(tables: Floats, starts: Ints, cells: Ints, rows: Floats) -> None:
+    """rows[k] = Σ_t (table t's row), for the k-th of the `cells`."""
     last = len(starts) - 1
-    for c in range(len(rows)):
-        cell, peak = _U(first + c), 0.0
-        for t in range(0, last + 1, 4):
-            # Four tables at a time. Those past the last repeat it, with the weight 0.
-            i, j = _U(starts[t, cell]), _U(starts[min(t + 1, last), cell])
-            k, m = _U(starts[min(t + 2, last), cell]), _U(starts[min(t + 3, last), cell])
-            u, v, w, peak = 1.0 * (t < last), 1.0 * (t + 1 < last), 1.0 * (t + 2 < last), -1e300
+    for t in range(0, last + 1, 3):
+        # Three tables at a time. Those past the last repeat it, with the weight 0.
+        one, two, three = starts[t], starts[min(t + 1, last)], starts[min(t + 2, last)]
+        u, v = 1.0 * (t < last), 1.0 * (t + 1 < last)
+        for k in range(len(cells)):
+            c = _U(cells[k])
+            a, b, d = _U(one[c]), _U(two[c]), _U(three[c])
             for q in range(rows.shape[1]):
-                total = tables[i + _U(q)] + u * tables[j + _U(q)] + v * tables[k + _U(q)]
-                total += w * tables[m + _U(q)] + (rows[c, q] if t else 0.0)
-                rows[c, q], peak = total, max(peak, total)
-        for q in range(rows.shape[1]):
-            rows[c, q] -= peak
-        peaks[c] = peak
+                total = tables[a + _U(q)] + u * tables[b + _U(q)] + v * tables[d + _U(q)]
+                rows[k, q] = total + rows[k, q] if t else total
 
 
 @compiled_finite
@@ -49,49 +46,67 @@ def _exp_in_place(x: Floats) -> None:
         x[i] = p
 
 
-@compiled
-def spread(odds: Floats, factors: Floats, cells: Ints, starts: Ints, marginals: Floats) -> None:
-    """Add the joint probability ``factors[c] · odds[c, q]`` to each table's marginal."""
-    for c in cells:
-        factor = factors[c]
-        for t in range(len(starts)):
-            start = _U(starts[t, c])
-            for q in range(odds.shape[1]):
-                marginals[start + _U(q)] += factor * odds[c, q]
+@compiled_finite
+def exponentiate(tables: Floats, starts: Ints, cells: Ints, odds: Floats) -> tuple[Floats, Floats]:
+    """Fill `odds` with each cell's row over its peak. Returns the rows' totals and log-sum-exps."""
+    totals, log_sums, width = np.empty(len(cells)), np.empty(len(cells)), odds.shape[1]
+    step = _CACHE_CELLS // width + 1
+    for first in range(0, len(cells), step):
+        rows = odds[first : first + step]
+        _add_rows(tables, starts, cells[first : first + step], rows)
+        for k in range(len(rows)):
+            peak = -1e300
+            for q in range(width):
+                peak = peak if peak > rows[k, q] else rows[k, q]
+            for q in range(width):
+                rows[k, q] -= peak
+            log_sums[_U(first + k)] = peak
+        _exp_in_place(rows.reshape(-1))
+        for k in range(len(rows)):
+            total = 0.0
+            for q in range(width):
+                total += rows[k, q]
+            totals[_U(first + k)] = total
+            log_sums[_U(first + k)] += np.log(total)
+    return totals, log_sums
 
 
-@compiled
+@compiled_finite
 def weigh_rows(
     tables: Floats, starts: Ints, odds: Floats, cells: Ints, rows: Floats, totals: Floats
 ) -> None:
     """For the k-th cell c, rows[k] = odds[c] · Σ_t table rows, and totals[c] is its sum."""
+    _add_rows(tables, starts, cells, rows)
     for k in range(len(cells)):
-        c = _U(cells[k])
-        rows[k] = 0.0
-        for t in range(len(starts)):
-            start = _U(starts[t, c])
-            for q in range(rows.shape[1]):
-                rows[k, q] += tables[start + _U(q)]
-        total = 0.0
+        c, total = _U(cells[k]), 0.0
         for q in range(rows.shape[1]):
             rows[k, q] *= odds[c, q]
             total += rows[k, q]
         totals[c] = total
 
 
-@compiled
-def spread_change(
-    rows: Floats, a: Floats, odds: Floats, b: Floats, cells: Ints, starts: Ints, marginals: Floats
+@compiled_finite
+def spread(
+    odds: Floats, a: Floats, rows: Floats, b: Floats, cells: Ints, starts: Ints, marginals: Floats
 ) -> None:
-    """Add ``a[c] · rows[k] + b[c] · odds[c]`` to each table's marginal, for the k-th cell c."""
-    for k in range(len(cells)):
-        c = _U(cells[k])
-        for q in range(rows.shape[1]):
-            rows[k, q] = a[c] * rows[k, q] + b[c] * odds[c, q]
-        for t in range(len(starts)):
-            start = _U(starts[t, c])
-            for q in range(rows.shape[1]):
-                marginals[start + _U(q)] += rows[k, q]
+    """Add ``a[c] · odds[c] + b[c] · rows[k]`` to each table's marginal, for the k-th cell c.
+
+    With no `rows`, their part is left out.
+    """
+    step = _CACHE_CELLS // odds.shape[1] + 1
+    joint = np.empty((step, odds.shape[1]))
+    for first in range(0, len(cells), step):
+        part = cells[first : first + step]
+        for k in range(len(part)):
+            c, row = _U(part[k]), _U(first + k)
+            u, v = a[c], b[c]
+            for q in range(odds.shape[1]):
+                joint[k, q] = u * odds[c, q] + v * rows[row, q] if len(rows) else u * odds[c, q]
+        for table in starts:
+            for k in range(len(part)):
+                start = _U(table[_U(part[k])])
+                for q in range(odds.shape[1]):
+                    marginals[start + _U(q)] += joint[k, q]
 
 
 @compiled
@@ -108,19 +123,10 @@ def choose(odds: Floats, totals: Floats, cells: Ints, uniforms: Floats) -> Ints:
     return nodes
 
 
-def exponentiate(tables: Floats, starts: Ints, first: int, odds: Floats) -> tuple[Floats, Floats]:
-    """Fill `odds` with each row over its peak. Returns the rows' totals and log-sum-exps."""
-    peaks = np.empty(len(odds))
-    _sum_rows(tables, starts, first, odds, peaks)
-    _exp_in_place(odds.reshape(-1))
-    totals = odds @ np.ones(odds.shape[1])
-    return totals, peaks + np.log(totals)
-
-
 def normalise(log_table: Floats) -> tuple[Floats, Floats]:
     """Each row of exp(log_table) scaled to sum to 1, and the logarithms of the sums."""
     odds: Floats = np.empty(log_table.shape)
     starts = np.arange(0, odds.size, odds.shape[1], dtype=np.uint32)[None]
-    totals, log_sums = exponentiate(np.ascontiguousarray(log_table).reshape(-1), starts, 0, odds)
+    totals, log_sums = exponentiate(log_table.ravel(), starts, np.arange(len(odds)), odds)
     odds *= 1 / totals[:, None]
     return odds, log_sums

@@ -1,6 +1,8 @@
 """Second moments of terms under one clique's joint probabilities."""
 
 import math
+from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,80 +10,89 @@ from anovaspline.arrays import Floats, row_products
 from anovaspline.integrate.field import ROW, Factor
 from anovaspline.integrate.tree import Scope
 
-
-def _contract(table: Floats, axis: int, matrix: Floats) -> Floats:
-    """Replace one axis of length Q by the columns of a matrix (Q, k), without a transposed copy."""
-    before, after = table.shape[:axis], table.shape[axis + 1 :]
-    if math.prod(after) == 1:
-        product = table.reshape(-1, len(matrix)) @ matrix
-    else:
-        product = matrix.T @ table.reshape(math.prod(before), len(matrix), -1)
-    return product.reshape(*before, matrix.shape[1], *after)
+_Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
 
 
-def _contract_both(table: Floats, axis: int, left: Floats, right: Floats) -> Floats:
+def _contract(table: Floats, before: int, matrix: Floats) -> Floats:
+    """From (before, Q, after) and a matrix (Q, k) to (before, k, after), without a copy."""
+    if table.size == before * len(matrix):
+        return table.reshape(before, -1).dot(matrix)
+    return matrix.T @ table.reshape(before, len(matrix), -1)
+
+
+def _contract_both(table: Floats, before: int, left: Floats, right: Floats) -> Floats:
     """Like `_contract` with the row products of two matrices, which are formed only if small."""
-    if table.size // len(left) >= right.shape[1]:
-        return _contract(table, axis, row_products([left, right]))
-    rest = np.moveaxis(table, axis, -1)
-    product = (rest[..., None, :] * left.T).reshape(-1, len(right)) @ right
-    return np.moveaxis(product.reshape(*rest.shape[:-1], -1), -1, axis)
+    if table.size >= right.size:
+        return _contract(table, before, row_products([left, right]))
+    rest = table.reshape(before, len(left), 1, -1).transpose(0, 3, 2, 1)
+    product = (rest * left.T).reshape(-1, len(right)).dot(right)
+    return product.reshape(before, rest.shape[1], -1).transpose(0, 2, 1)
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    scope: Scope, shape: tuple[int, ...], s: _Widths, t: _Widths
+) -> tuple[list[tuple[int, int]], list[int], list[int]]:
+    """The variables in the order of their contraction, each with the cells before its axis.
+
+    Then come the shape of the result, and the permutation that puts the axes of s before t's.
+    """
+    widths = [max(a, 1) * max(b, 1) for a, b in zip(s, t, strict=True)]
+    # The axes that shrink most go first. The rows shrink much, but cost most, and go last.
+    order = sorted(range(len(scope)), key=lambda k: (scope[k] == ROW, widths[k] / shape[k]))
+    steps, lengths = [], list(shape)
+    for k in order:
+        steps.append((scope[k], math.prod(lengths[:k])))
+        lengths[k] = widths[k]
+    axes = [(side, w) for pair in zip(s, t, strict=True) for side, w in enumerate(pair) if w]
+    return steps, [w for _, w in axes], sorted(range(len(axes)), key=lambda k: axes[k][0])
 
 
 class CliqueMoments:
-    """Moments from the `joint` table over a `scope`, sharing its marginals among all blocks."""
+    """Moments within a `scope`, from its joint table and any `known` marginals of that.
 
-    def __init__(self, scope: Scope, joint: Floats) -> None:
-        self.scope = scope
+    A term's functions are in the order of its factor's `entries`.
+    """
+
+    def __init__(self, scope: Scope, joint: Floats, known: Mapping[Scope, Floats]) -> None:
+        self.scope, self._known = scope, known
         self._marginals = {scope: joint}
 
     def _marginal(self, scope: Scope) -> Floats:
+        if scope in self._known:
+            return self._known[scope]
         if scope not in self._marginals:
             wider = [
                 tuple(u for u in self.scope if u in scope or u == v)
                 for v in self.scope
                 if v not in scope
             ]
-            parent = next((s for s in wider if s in self._marginals), wider[0])
+            parent = next((s for s in wider if s in self._marginals or s in self._known), wider[0])
             table = self._marginal(parent)
-            axis = next(k for k, v in enumerate(parent) if v not in scope)
-            ones = np.ones((table.shape[axis], 1))
-            self._marginals[scope] = _contract(table, axis, ones).squeeze(axis)
+            k = next(k for k, v in enumerate(parent) if v not in scope)
+            sums = _contract(table, math.prod(table.shape[:k]), np.ones((table.shape[k], 1)))
+            self._marginals[scope] = sums.reshape(table.shape[:k] + table.shape[k + 1 :])
         return self._marginals[scope]
 
     def block(self, s: Factor, t: Factor) -> Floats:
-        """E[B_s B_tᵀ], with rows and columns in the order of θ."""
-        scope = tuple(v for v in self.scope if v in s.scope or v in t.scope)
+        """E[B_s B_tᵀ]."""
+        left, right = s.along, t.along
+        scope = tuple([v for v in self.scope if v in left or v in right])
         table = self._marginal(scope)
-        along: dict[int, list[Floats]] = {v: [] for v in scope}
-        for factor in (s, t):
-            for v, matrix in zip(factor.scope, factor.matrices, strict=True):
-                along[v].append(matrix)
-        # The axes that shrink most go first. The rows shrink much, but cost most, and go last.
-        growth = [
-            np.inf if v == ROW else math.prod(m.shape[1] for m in along[v]) / len(along[v][0])
-            for v in scope
-        ]
-        for axis in sorted(range(len(scope)), key=growth.__getitem__):
-            matrices = along[scope[axis]]
-            table = (
-                _contract(table, axis, matrices[0])
-                if len(matrices) == 1
-                else _contract_both(table, axis, *matrices)
-            )
-        owners = [k for v in scope for k, factor in enumerate((s, t)) if v in factor.scope]
-        table = table.reshape([m.shape[1] for v in scope for m in along[v]])
-        table = table.transpose(sorted(range(len(owners)), key=owners.__getitem__))
-        return table.reshape(s.entries.size, -1).take(s.in_order, axis=0).take(t.in_order, axis=1)
+        steps, shape, order = _plan(scope, table.shape, s.widths(scope), t.widths(scope))
+        for v, before in steps:
+            if v in left and v in right:
+                table = _contract_both(table, before, left[v], right[v])
+            else:
+                table = _contract(table, before, left[v] if v in left else right[v])
+        return table.reshape(shape).transpose(order).reshape(s.entries.size, -1)
 
     def by_row(self, s: Factor) -> Floats:
         """E[B_s · 1(row)] for each row of evidence, of shape (rows, size of the term)."""
-        scope = s.scope if ROW in s.scope else (ROW, *s.scope)
-        table = self._marginal(scope)
-        for v, matrix in zip(s.scope, s.matrices, strict=True):
+        table = self._marginal(s.scope if ROW in s.scope else (ROW, *s.scope))
+        rows = before = len(table)
+        for v, matrix in s.along.items():
             if v != ROW:
-                table = _contract(table, scope.index(v), matrix)
-        table = table.reshape(len(table), -1)
-        if ROW in s.scope:
-            table = row_products([s.matrices[0], table])
-        return table.take(s.in_order, axis=1)
+                table, before = _contract(table, before, matrix), before * matrix.shape[1]
+        table = table.reshape(rows, -1)
+        return row_products([s.along[ROW], table]) if ROW in s.scope else table

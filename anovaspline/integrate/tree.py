@@ -11,7 +11,7 @@ from anovaspline.arrays import Floats, Ints
 from anovaspline.integrate import kernels, order
 
 Scope = tuple[int, ...]
-_CACHE_CELLS = 1 << 15
+_KEPT_CELLS = 1 << 16  # At one time, when only the sum is wanted.
 # Cells of less probability than this add nothing to a mean, or to a covariance.
 _NEGLIGIBLE, _SLIGHT = 1e-16, 1e-11
 
@@ -96,13 +96,14 @@ class JunctionTree:
         If `store` is given, each bucket's odds (cells, Q) and their totals are appended to it.
         """
         for bucket, starts in zip(self.buckets, self.starts, strict=True):
-            count, step = starts.shape[1], max(_CACHE_CELLS // bucket.size, 1)
-            odds = np.empty((min(count, step) if store is None else count, bucket.size))
-            totals, message = np.empty(count), tables[bucket.message]
+            count = starts.shape[1]
+            step = count if store is not None else min(_KEPT_CELLS // bucket.size + 1, count)
+            odds, message = np.empty((step, bucket.size)), tables[bucket.message]
             for first in range(0, count, step):
-                part = slice(first, min(first + step, count))
-                rows = odds[: part.stop - first] if store is None else odds[part]
-                totals[part], message[part] = kernels.exponentiate(tables, starts, first, rows)
+                cells = np.arange(first, min(first + step, count))
+                totals, message[first : first + step] = kernels.exponentiate(
+                    tables, starts, cells, odds[: len(cells)]
+                )
             if store is not None:
                 store.append((odds, totals))
         return tables[self.buckets[-1].message]
@@ -129,9 +130,8 @@ class Calibration:
         marginals[self.tree.buckets[-1].message] = self.weights
         for bucket, starts, odds, totals in reversed(list(self._buckets())):
             mass = marginals[bucket.message]
-            kernels.spread(
-                odds, mass / totals, np.flatnonzero(mass > _NEGLIGIBLE), starts, marginals
-            )
+            factors, cells = mass / totals, (mass > _NEGLIGIBLE).nonzero()[0]
+            kernels.spread(odds, factors, odds[:0], factors, cells, starts, marginals)
         return marginals
 
     @cached_property
@@ -156,7 +156,7 @@ class Calibration:
         moved = np.zeros(self.tree.length)
         for (bucket, starts, odds, totals), (cells, factors, rows) in reversed(work):
             shift = moved[bucket.message] / totals - factors * change[bucket.message]
-            kernels.spread_change(rows, factors, odds, shift, cells, starts, moved)
+            kernels.spread(odds, shift, rows, factors, cells, starts, moved)
         return moved
 
     def joint(self, k: int) -> tuple[Scope, Floats]:
@@ -165,7 +165,7 @@ class Calibration:
         assert bucket.variable is not None
         scope = (*bucket.separator, bucket.variable)
         factors = self.marginals[bucket.message] / totals
-        return scope, (odds * factors[:, None]).reshape(self.tree.shape(scope))
+        return scope, np.einsum("cq,c->cq", odds, factors).reshape(self.tree.shape(scope))
 
     def draw(self, kept: Mapping[int, Ints], n: int, rng: np.random.Generator) -> dict[int, Ints]:
         """n draws of every variable's node, given those of `keep`."""

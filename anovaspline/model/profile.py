@@ -7,8 +7,8 @@ import numpy as np
 from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis
 from anovaspline.columns.ties import tie_tolerance
+from anovaspline.integrate.conditional import Conditional
 from anovaspline.integrate.exact import Exact
-from anovaspline.integrate.field import Evidence, full_conditional
 from anovaspline.integrate.kernels import normalise
 from anovaspline.model.law import Law, patterns
 
@@ -74,10 +74,9 @@ class Profile:
         for missing, rows in patterns(y):
             near = {a for s in law.space.touching[j] for a in s} - {j}
             if near.isdisjoint(missing):
-                evidence = Evidence.at(law.space, y[:, rows], near)
-                table[rows] = full_conditional(law.space, law.θ, j, evidence)(
-                    axis.features(cells.points)
-                )
+                features = law.space.features(y[:, rows], near)
+                conditional = Conditional.of(law.space, law.θ, j, features, len(rows))
+                table[rows] = conditional.table(axis.features(cells.points))
             else:
                 for row in rows:
                     table[row] = _log_ratios(law, j, y[:, row], cells.points)

@@ -4,8 +4,9 @@ If the model is right, r_j = F_j(y_j) − E[F_j | the rest] is uncorrelated with
 rest. So the product of two columns' residuals tests their pair, even if their correlation is 0.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
@@ -13,8 +14,7 @@ import numpy as np
 from anovaspline.arrays import Floats, Ints, row_products
 from anovaspline.columns.axis import Features
 from anovaspline.columns.rows import Sample
-from anovaspline.integrate.field import Evidence, full_conditional
-from anovaspline.integrate.kernels import normalise
+from anovaspline.integrate.conditional import Conditional
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.newton import inverse_root
 from anovaspline.space.design import Subset
@@ -38,25 +38,22 @@ def whiten(x: Floats, sample: Sample) -> Floats:
     return x @ inverse_root(gram + 1e-9 * np.trace(gram) * np.eye(len(gram)) + 1e-300).T
 
 
-def chi_squares(z: Floats, sample: Sample, order: Ints | None = None) -> Floats:
-    """Squared standardised sums of the columns of z, each adjusted for those before it in `order`.
+def chi_squares(z: Floats, sample: Sample, order: Ints) -> Floats:
+    """Squared standardised sums of the columns of z in `order`, each adjusted for those before it.
 
     Their variance is the products' own, so neither outliers nor a wrong model inflate them.
     """
-    order = np.arange(z.shape[1]) if order is None else order
-    unweighted = sample.squares.min() == sample.squares.max() == 1
-    scaled = z if unweighted else z * np.sqrt(sample.squares)[:, None]
-    gram = (scaled.T @ scaled)[np.ix_(order, order)]
-    gram += (1e-7 * np.trace(gram) / len(gram) + 1e-300) * np.eye(len(gram))
-    return ((inverse_root(gram) @ (sample.weights @ z)[order]) ** 2)[np.argsort(order)]
+    scaled = z if sample.plain else z * np.sqrt(sample.squares)[:, None]
+    gram = (scaled.T @ scaled)[order[:, None], order]
+    gram.flat[:: len(gram) + 1] += 1e-7 * gram.trace() / len(gram) + 1e-300
+    return (inverse_root(gram) @ (sample.weights @ z)[order]) ** 2
 
 
-def residuals_of(estimate: Estimate, j: int, rows: Evidence, width: int) -> Floats:
+def residuals_of(estimate: Estimate, j: int, features: dict[int, Features], width: int) -> Floats:
     """F_j − E[F_j | the other columns] for column j's first functions, of shape (rows, width)."""
-    rule = estimate.space.axes[j].rule(estimate.sizes[j])
-    log_table = full_conditional(estimate.space, estimate.θ, j, rows)(rule.features)
-    p, _ = normalise(log_table + np.log(rule.weights))
-    return rows.features[j][1][:, :width] - p @ rule.features[1][:, :width]
+    rule, F = estimate.space.axes[j].rule(estimate.sizes[j]), features[j][1][:, :width]
+    p, _ = Conditional.of(estimate.space, estimate.θ, j, features, len(F)).on(rule)
+    return F - p @ rule.features[1][:, :width]
 
 
 class Residuals:
@@ -65,7 +62,6 @@ class Residuals:
     def __init__(self, estimate: Estimate, sample: Sample, features: dict[int, Features]) -> None:
         self.sample, self.space = sample, estimate.space
         self.modelled = estimate.sizes.keys()
-        evidence = Evidence(features, sample.weights)
         self.centred: dict[int, Floats] = {}
         self.residuals: dict[int, Floats] = {}
         for j in range(len(self.space.axes)):
@@ -73,7 +69,7 @@ class Residuals:
                 F = features[j][1][:, :k]
                 self.centred[j] = whiten(F - sample.weights @ F / sample.n, sample)
                 if j in self.modelled:
-                    self.residuals[j] = whiten(residuals_of(estimate, j, evidence, k), sample)
+                    self.residuals[j] = whiten(residuals_of(estimate, j, features, k), sample)
         # A given column has no model, so it is compared with those already in use by regression.
         given = self.centred.keys() - self.modelled
         used = [self.centred[j][:, :2] for j in sorted(given) if self.space.touching[j]]
@@ -135,46 +131,61 @@ class Residuals:
 
     def score(self, term: Subset) -> Score:
         """The test of one absent pair or triple."""
-        sample, ranks = self.sample, RANKS[len(term)]
+        sample = self.sample
         # In a triple one column responds, and the others' separate effects on it are allowed for.
         columns = sorted(term, key=lambda j: (j not in self.modelled, -len(self.space.touching[j])))
-        skips = [0, 0] if len(term) == 2 else [0, 1, 1]
-        factors = [
-            np.c_[np.ones(len(sample.weights)), self.centred[j][:, : self.width(j, ranks[-1])]]
-            if skip
-            else self.residuals[j][:, : self.width(j, ranks[-1])]
-            for j, skip in zip(columns, skips, strict=True)
-        ]
-        level = _levels([[self.width(j, r) for r in ranks] for j in columns], skips)
+        widths = tuple([self._widths[j][len(term)] for j in columns])
+        order, ends, nuisance = _nested_tests(widths)
+        factors = [self.residuals[columns[0]][:, : widths[0][-1]]]
+        for j, steps in zip(columns[1:], widths[1:], strict=True):
+            F = self.residuals[j] if len(term) == 2 else self._with_constant[j]
+            factors.append(F[:, : steps[-1] + (len(term) > 2)])
         products = row_products(factors)
 
         def by_rank(parts: Floats) -> Floats:
-            return np.cumsum(np.bincount(level, parts, len(ranks) + 1)[1:])
+            return parts[nuisance:].cumsum()[ends - 1]
 
-        statistics = by_rank(chi_squares(products, sample, np.argsort(level, kind="stable")))
+        statistics = by_rank(chi_squares(products, sample, order))
         if not any(s in self.space.ranks for s in combinations(term, 2)):
             # A sample tends to understate the variance of heavy-tailed products, which is 1 here.
-            plain = by_rank((sample.weights @ products) ** 2 / sample.squares.sum())
+            plain = by_rank((sample.weights @ products)[order] ** 2 / sample.squares.sum())
             statistics = np.minimum(statistics, plain)
         surplus = 0.0
         if len(term) == 2:
-            first, second = (self.residuals[j][:, : self.width(j, 1)] for j in term)
+            first, second = (F[:, : steps[0]] for F, steps in zip(factors, widths, strict=True))
             cross = (first.T * sample.weights) @ second / sample.n
-            ρ = np.minimum(np.linalg.svd(cross, compute_uv=False), 1 - 1e-12)
-            surplus = max(-sample.n * np.log1p(-(ρ**2)).sum() - statistics[0], 0) / 2
-        return Score(term, statistics, by_rank(np.ones(len(level))), surplus)
+            ρ = np.linalg.svd(cross, compute_uv=False) if cross.size > 1 else np.abs(cross)
+            gain = -sample.n * np.log1p(-(np.minimum(ρ, 1 - 1e-12) ** 2)).sum()
+            surplus = max(gain - statistics[0], 0) / 2
+        return Score(term, statistics, ends.astype(float), surplus)
+
+    @cached_property
+    def _widths(self) -> dict[int, dict[int, tuple[int, ...]]]:
+        """For each column and order of term, the widths of the nested tests."""
+        return {
+            j: {order: tuple(self.width(j, r) for r in ranks) for order, ranks in RANKS.items()}
+            for j in self.centred
+        }
+
+    @cached_property
+    def _with_constant(self) -> dict[int, Floats]:
+        return {j: np.hstack([np.ones((len(F), 1)), F]) for j, F in self.centred.items()}
 
 
-def _levels(widths: Sequence[Sequence[int]], fixed: Sequence[int]) -> Floats:
-    """For each product of functions, the first test that includes it, from 1; 0 for a nuisance."""
-    along = [
-        np.r_[[0] * skip, 1 + np.searchsorted(steps, np.arange(steps[-1]), side="right")].astype(
-            int
-        )
-        for steps, skip in zip(widths, fixed, strict=True)
-    ]
+@cache
+def _nested_tests(widths: tuple[tuple[int, ...], ...]) -> tuple[Ints, Ints, int]:
+    """An order for a term's products of functions, in which each test extends the one before.
+
+    The nuisance products, which hold a constant, come first. With the order come the number of
+    other products in each test, and the number of nuisance ones.
+    """
+    along = [1 + np.searchsorted(steps, np.arange(steps[-1]), side="right") for steps in widths]
+    if len(widths) > 2:
+        along[1:] = [np.r_[0, levels] for levels in along[1:]]
     grid = np.stack(np.meshgrid(*along, indexing="ij")).reshape(len(along), -1)
-    return np.where(grid.min(axis=0) == 0, 0, grid.max(axis=0))
+    level = np.where(grid.min(axis=0) == 0, 0, grid.max(axis=0))
+    nuisance, *counts = np.bincount(level, minlength=len(widths[0]) + 1).tolist()
+    return np.argsort(level, kind="stable"), np.cumsum(counts), nuisance
 
 
 def triangles(terms: Collection[Subset], modelled: Collection[int]) -> set[Subset]:

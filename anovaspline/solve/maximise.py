@@ -9,7 +9,7 @@ from anovaspline.arrays import Floats
 from anovaspline.integrate.belief import Belief, Integrator
 from anovaspline.solve.estimate import Estimate, Problem
 from anovaspline.solve.newton import Curvature, conjugate_gradients, line_search
-from anovaspline.solve.rules import axis_errors, integrator, refine
+from anovaspline.solve.rules import RuleCheck, integrator, refine
 from anovaspline.solve.smoothing import FellnerSchall, freedom
 
 MAX_STEPS = 200
@@ -137,20 +137,22 @@ def _resolve(
     to the last estimate that was `safe`.
     """
     while True:
-        errors = axis_errors(problem, integral.field, estimate, belief)
-        if not (coarse := [j for j, error in errors.items() if error > _AXIS_TOLERANCE]):
+        check = RuleCheck(problem, integral.field, estimate.θ, belief)
+        errors = check.errors(estimate.sizes)
+        if not (coarse := _coarse(errors)):
             return estimate, integral, belief
         estimate = refine(estimate, coarse)
-        if max(errors.values()) < 0.5:
+        if typical := max(errors.values()) < 0.5:
             # The draws are still typical, so the rules can catch up before recalibrating.
-            while coarse := [
-                j
-                for j, e in axis_errors(problem, integral.field, estimate, belief).items()
-                if e > _AXIS_TOLERANCE
-            ]:
+            while coarse := _coarse(check.errors({j: estimate.sizes[j] for j in coarse})):
                 estimate = refine(estimate, coarse)
-            integral = integrator(problem, estimate)
-            return estimate, integral, integral.calibrate(estimate.θ)
-        estimate = replace(estimate, θ=safe.θ, smoothing=safe.smoothing)
+        else:
+            estimate = replace(estimate, θ=safe.θ, smoothing=safe.smoothing)
         integral = integrator(problem, estimate)
         belief = integral.calibrate(estimate.θ)
+        if typical:
+            return estimate, integral, belief
+
+
+def _coarse(errors: dict[int, float]) -> list[int]:
+    return [j for j, error in errors.items() if error > _AXIS_TOLERANCE]

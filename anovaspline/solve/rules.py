@@ -3,19 +3,20 @@
 An optimiser will hide mass between the nodes of a coarse rule, so rules are checked as it goes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis, Features
 from anovaspline.columns.rows import Sample
 from anovaspline.errors import TooLargeError
 from anovaspline.integrate.annealing import Annealing, moments
 from anovaspline.integrate.belief import Belief, Integrator
+from anovaspline.integrate.conditional import Conditional
 from anovaspline.integrate.exact import Exact
-from anovaspline.integrate.field import Evidence, Field, full_conditional
-from anovaspline.integrate.kernels import normalise
+from anovaspline.integrate.field import Field
 from anovaspline.integrate.streaming import Streaming
 from anovaspline.solve.estimate import Estimate, Problem
 
@@ -62,31 +63,34 @@ def integrator(problem: Problem, estimate: Estimate) -> Integrator:
     return exact
 
 
-def axis_errors(
-    problem: Problem, field: Field, estimate: Estimate, belief: Belief
-) -> dict[int, float]:
-    """How far each axis's rule is from a finer one, in nats, at typical values of the others.
+class RuleCheck:
+    """Compares each axis's rule with a finer one, at typical values of the other columns.
 
     Those come from the model, which may be sharp where there are no data, and from the data,
     which is where an optimiser gains by hiding mass.
     """
-    space = field.space
-    features = field.at_nodes(belief.draw(PROBES, np.random.default_rng(0)))
-    for j, (F, G) in problem.probes.items():
-        own = features[j]
-        features[j] = (
-            np.vstack([own[0], F[:, : own[0].shape[1]]]),
-            np.vstack([own[1], G[:, : own[1].shape[1]]]),
-        )
-    count = PROBES * (1 + bool(problem.probes))
-    rows, errors = Evidence(features, np.full(count, 1 / count)), {}
-    for j, size in estimate.sizes.items():
-        if (finer := space.axes[j].finer(size, 1.5)) != size:
-            log_table = full_conditional(space, estimate.θ, j, rows)
-            rules = space.axes[j].rule(size), space.axes[j].rule(finer)
-            coarse, fine = (normalise(log_table(r.features) + np.log(r.weights))[1] for r in rules)
-            errors[j] = float(np.abs(coarse - fine).mean())
-    return errors
+
+    def __init__(self, problem: Problem, field: Field, θ: Floats, belief: Belief) -> None:
+        self.axes = field.space.axes
+        features = field.at_nodes(belief.draw(PROBES, np.random.default_rng(0)))
+        for j, (_, G) in problem.probes.items():
+            F, drawn = features[j]  # A conditional needs only the others' second frames.
+            features[j] = F, np.concatenate([drawn, G[:, : drawn.shape[1]]])
+        rows = PROBES * (1 + bool(problem.probes))
+        self._conditionals = {
+            j: Conditional.of(field.space, θ, j, features, rows) for j in field.rules
+        }
+
+    def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
+        """The mean gap in nats, for those of these rules that are not exact."""
+        errors = {}
+        for j, size in sizes.items():
+            if (finer := self.axes[j].finer(size, 1.5)) != size:
+                coarse, fine = (
+                    self._conditionals[j].on(self.axes[j].rule(k))[1] for k in (size, finer)
+                )
+                errors[j] = float(np.abs(coarse - fine).sum()) / len(fine)
+        return errors
 
 
 def probes(axes: Sequence[Axis], sample: Sample) -> dict[int, Features]:

@@ -14,7 +14,7 @@ from anovaspline.integrate.gibbs import Gibbs, Path, pool
 from anovaspline.solve.estimate import Estimate, Problem
 from anovaspline.solve.maximise import Solution, maximise
 from anovaspline.solve.newton import Curvature
-from anovaspline.solve.rules import axis_errors, refine
+from anovaspline.solve.rules import RuleCheck, refine
 from anovaspline.space.space import Space
 
 # The particles in an island, the sweeps at each step, and the standard error that is enough.
@@ -63,9 +63,10 @@ def _coarse_columns(problem: Problem, solution: Solution) -> list[int]:
     estimate = solution.estimate
     exact = Exact(Field(estimate.space, _finer(estimate.space, estimate.sizes, 1.2), problem.given))
     if exact.affordable:
-        errors = axis_errors(problem, exact.field, estimate, exact.calibrate(estimate.θ))
+        check = RuleCheck(problem, exact.field, estimate.θ, exact.calibrate(estimate.θ))
     else:
-        errors = axis_errors(problem, solution.integrator.field, estimate, solution.belief)
+        check = RuleCheck(problem, solution.integrator.field, estimate.θ, solution.belief)
+    errors = check.errors(estimate.sizes)
     return [j for j in errors if errors[j] >= max(errors.values()) / 4]
 
 

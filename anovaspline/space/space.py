@@ -61,10 +61,18 @@ class Space:
                 terms[j].append(s)
         return terms
 
+    @cached_property
+    def _reaches(self) -> list[list[int]]:
+        reaches = [[0, 0] for _ in self.axes]
+        for s, ranks in self.ranks.items():
+            for j, rank in zip(s, ranks, strict=True):
+                reaches[j][len(s) > 1] = max(reaches[j][len(s) > 1], rank)
+        return reaches
+
     def reach(self, j: int) -> tuple[int, int]:
         """How many functions of each of axis j's two frames are in use."""
-        used = [self.ranks[s][s.index(j)] for s in self.touching[j] if len(s) > 1]
-        return self.ranks.get((j,), (0,))[0], max(used, default=0)
+        main, interaction = self._reaches[j]
+        return main, interaction
 
     def features(self, y: Floats, columns: Iterable[int] | None = None) -> dict[int, Features]:
         """The frame functions in use, at the rows y of shape (columns, n)."""
@@ -80,10 +88,12 @@ class Space:
         """θ_s as a tensor: a view."""
         return θ[self.slices[term]].reshape(self.ranks[term])
 
-    def factors(self, term: Subset, features: Mapping[int, Features]) -> list[Floats]:
-        """The columns of each axis's features that the term uses."""
-        frame = len(term) > 1
-        return [features[j][frame][:, :k] for j, k in zip(term, self.ranks[term], strict=True)]
+    def factors(
+        self, term: Subset, features: Mapping[int, Features], without: int | None = None
+    ) -> list[Floats]:
+        """The columns of each axis's features that the term uses, but for one axis `without`."""
+        frame, ranks = len(term) > 1, zip(term, self.ranks[term], strict=True)
+        return [features[j][frame][:, :k] for j, k in ranks if j != without]
 
     def at_rows(self, term: Subset, features: Mapping[int, Features]) -> Floats:
         """The term's functions at some rows, of shape (n, Π ranks)."""
