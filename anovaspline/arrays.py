@@ -42,8 +42,8 @@ def mode_products(tensor: Floats, matrices: Sequence[Floats]) -> Floats:
     """Apply one matrix along each axis: (k₁, …, k_d) and matrices (m_j, k_j) give (m₁, …, m_d)."""
     for matrix in reversed(matrices):
         # Each product moves the axis that it acts on from last to first.
-        tensor = matrix @ tensor.reshape(-1, matrix.shape[1]).T
-    return tensor.reshape([len(matrix) for matrix in matrices])
+        tensor = matrix.dot(tensor.reshape(-1, matrix.shape[1]).T)
+    return tensor.reshape([*map(len, matrices)])
 
 
 def row_products(matrices: Sequence[Floats]) -> Floats:

@@ -3,7 +3,7 @@
 table → columns → axes → statistics → integrate ⇄ solve ⇄ select → decompose → Model
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,16 +12,17 @@ import numpy as np
 from anovaspline import registry
 from anovaspline.columns.kinds import Continuous
 from anovaspline.columns.rows import Rows
+from anovaspline.columns.survey import Survey
 from anovaspline.errors import DataError
 from anovaspline.model.assemble import assemble
 from anovaspline.model.model import Model
 from anovaspline.partitions import Partition
 from anovaspline.progress import progress_bar
-from anovaspline.request import make_request
-from anovaspline.select.axes import Settings
+from anovaspline.request import Request, make_request
+from anovaspline.select.axes import Column, Settings
 from anovaspline.select.kinds import check_copies, prepare_columns
 from anovaspline.select.piecewise import piecewise_column
-from anovaspline.select.selection import Selector
+from anovaspline.select.selection import Fit, Selector
 
 
 def fit(
@@ -84,14 +85,26 @@ def fit(
     request = make_request(
         data, terms, columns, penalty, smoothing, counts, weights, given, seed, integration
     )
-    plan = request.plan
     with progress_bar(progress) as tick:
-        rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, missing)
-        unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
-        settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
-        prepared, table = prepare_columns(rows.summarise(), request.kinds, settings, tick)
-        check_copies([column.codec for column in prepared], table, plan.links)
-        return assemble(prepared, plan, Selector(prepared, table, plan, tick).run(), surveyed)
+        prepared, fitted, surveyed = solve(request, tick, basis, partition, missing)
+        return assemble(prepared, request.plan, fitted, surveyed)
+
+
+def solve(
+    request: Request,
+    tick: Callable[[str], None] = lambda _: None,
+    basis: Any = None,
+    partition: Any = None,
+    missing: str = "auto",
+) -> tuple[Sequence[Column], Fit, Survey]:
+    """The pipeline as far as a verified solution, with its columns and the table's survey."""
+    plan = request.plan
+    rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, missing)
+    unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
+    settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
+    prepared, table = prepare_columns(rows.summarise(), request.kinds, settings, tick)
+    check_copies([column.codec for column in prepared], table, plan.links)
+    return prepared, Selector(prepared, table, plan, tick).run(), surveyed
 
 
 def fit_piecewise(

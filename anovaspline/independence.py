@@ -9,8 +9,7 @@ from scipy.special import chdtrc
 from anovaspline.arrays import Floats, row_products
 from anovaspline.columns.rows import Rows, Sample
 from anovaspline.errors import DataError
-from anovaspline.fitting import fit
-from anovaspline.integrate.field import Evidence
+from anovaspline.fitting import solve
 from anovaspline.request import make_request
 from anovaspline.select.screening import chi_squares, residuals_of, whiten
 from anovaspline.terms import Search, as_names
@@ -56,7 +55,8 @@ def independence_test(
     products = row_products([_residuals(table, name, given, sample, rank, seed) for name in (a, b)])
     if not products.size:
         return IndependenceTest(0.0, 0, 1.0)
-    statistic, df = float(chi_squares(products, sample).sum()), products.shape[1]
+    df = products.shape[1]
+    statistic = float(chi_squares(products, sample, np.arange(df)).sum())
     return IndependenceTest(statistic, df, float(chdtrc(df, statistic)))
 
 
@@ -66,11 +66,15 @@ def _residuals(
     columns = {key: table[key] for key in (name, *given)}
     # Every pair is included, since a weak one that a search would drop still biases the test.
     terms = Search(include=[(name, other) for other in given])
-    model = fit(columns, terms, given=given, counts=sample.counts, seed=seed, progress=False)
-    estimate, y = model._record.estimate, model._rows(columns)
-    space = estimate.space
-    width = min(space.axes[0].starting_rank(2, rank), 12)
-    if not width:
-        return np.empty((y.shape[1], 0))
-    features = {j: axis.features(y[j]) for j, axis in enumerate(space.axes)}
-    return whiten(residuals_of(estimate, 0, Evidence(features, sample.weights), width), sample)
+    request = make_request(
+        columns, terms, None, None, "auto", sample.counts, None, given, seed, "auto"
+    )
+    prepared, fitted, _ = solve(request)
+    estimate = fitted.solution.estimate
+    if not (width := min(estimate.space.axes[0].starting_rank(2, rank), 12)):
+        return np.empty((len(sample.counts), 0))
+    features = {
+        j: axis.features(column.codec.encode(columns[column.codec.name]))
+        for j, (axis, column) in enumerate(zip(estimate.space.axes, prepared, strict=True))
+    }
+    return whiten(residuals_of(estimate, 0, features, width), sample)

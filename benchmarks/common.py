@@ -8,6 +8,7 @@ for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 import logging
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -27,6 +28,13 @@ def timed(function, *arguments, repeats=1, **options):
         result = function(*arguments, **options)
         best = min(best, time.perf_counter() - start)
     return result, best
+
+
+def process(*arguments, repeats=1, **environment):
+    """The seconds that a new Python process takes with these arguments."""
+    command = [sys.executable, *map(str, arguments)]
+    options = {"check": True, "capture_output": True, "env": os.environ | environment}
+    return timed(subprocess.run, command, repeats=repeats, **options)[1]
 
 
 def run_r(package, code, **tables):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 ON_TABLES = ("accuracy", "margins", "dense")
-OTHERS = ("speed", "scale", "conditional", "inference", "stone", "piecewise")
+OTHERS = ("speed", "operations", "scale", "conditional", "inference", "stone", "piecewise")
 
 if __name__ == "__main__":
     for name in ON_TABLES + OTHERS:

@@ -1,7 +1,6 @@
 """Each peer's time over ours, in one run on one thread. Usage: python speed.py [PART ...]."""
 
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +9,7 @@ import common
 import numpy as np
 import pandas as pd
 import peers
-from common import run_r, skewed_table, timed
+from common import process, run_r, skewed_table, timed
 
 import anovaspline as asp
 from anovaspline.sklearn import LogSplineDensity
@@ -89,18 +88,6 @@ def threads():
         os.environ["OMP_NUM_THREADS"] = count
         times.append(timed(model.logpdf, rows, repeats=3)[1])
     yield row("The pass over 2,000,000 × 10, two threads", "one thread", min(times[::2]), times[1])
-
-
-def process(*arguments, repeats=1, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    return timed(
-        subprocess.run,
-        command,
-        check=True,
-        capture_output=True,
-        env=os.environ | environment,
-        repeats=repeats,
-    )[1]
 
 
 def interfaces():

@@ -68,7 +68,7 @@ class Factor:
         """Write Σ_cells table · (the term's functions) into its place in `out`."""
         for matrix in self.matrices:
             # Each product moves the axis that it acts on from first to last.
-            table = table.reshape(len(matrix), -1).T @ matrix
+            table = table.reshape(len(matrix), -1).T.dot(matrix)
         out[self.entries] = table.reshape(self.entries.shape)
 
 

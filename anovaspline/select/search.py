@@ -30,7 +30,10 @@ from anovaspline.space.identifiability import is_identifiable
 from anovaspline.space.space import Ranks
 from anovaspline.terms import subsets
 
-_ROUNDS, _MONTE_CARLO_ROUNDS, _STEPS = 10, 2, 12
+_ROUNDS, _MONTE_CARLO_ROUNDS = 10, 2
+# Newton's method only doubles a ridge's height at each step. A round must see the full height, or
+# the next will plan its cliques for rules that prove too coarse.
+_STEPS, _MONTE_CARLO_STEPS = 40, 12
 _SETTLED = 0.01  # Nats per row and column: a round's fit, and the search, stop below this gain.
 _TERMS_PER_COLUMN = 2  # In one round. Rivals for a column often explain the same dependence.
 _WEAKEST_SHARE = 0.1  # Of the round's best gain. A weak term must not use up a strong one's room.
@@ -110,9 +113,10 @@ class TermSearch:
         if free_to_choose and not problem.given.features:
             problem = replace(problem, max_cells=CLIQUE_CELLS * (4 + columns / 4))
         tolerance = columns * max(estimate.worth(_SETTLED, problem.n), 1)
+        steps = _STEPS if problem.seed is None else _MONTE_CARLO_STEPS
         while True:
             try:
-                return maximise(problem, estimate, tolerance, _STEPS)
+                return maximise(problem, estimate, tolerance, steps)
             except Unaffordable as error:
                 estimate = self.retreat(error)
 

@@ -15,6 +15,7 @@ from anovaspline.solve.smoothing import FellnerSchall, freedom
 MAX_STEPS = 200
 _SMOOTHING_STEPS = 40
 _STALL = 4
+_ROUGH = 0.02  # The share of its gain that an approximate Newton step may leave.
 _ROUNDING = 1e-12  # In C.
 _AXIS_TOLERANCE = 0.015
 _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are checked again.
@@ -77,7 +78,7 @@ def maximise(
         else:
             product = partial(_hessian_product, belief, n, S)
             step = conjugate_gradients(
-                product, curvature, gradient, 0.02 if tolerance > 1e-7 * n else 1e-6
+                product, curvature, gradient, _ROUGH if tolerance > 1e-7 * n else 1e-6
             )
         slope = float(gradient @ step)
         # Monte Carlo error in this gradient and in the last one both pass for a gain.

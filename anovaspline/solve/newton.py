@@ -1,10 +1,12 @@
 """The parts of a damped Newton step: a sparse factor of the Hessian, a direction and a length."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse import csc_array, csr_array
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.errors import ConvergenceError
@@ -17,11 +19,11 @@ _MAX_HALVINGS = 60
 
 def inverse_root(matrix: Floats) -> Floats:
     """The lower triangular W with WᵀW = matrix⁻¹, damped just enough if rounding requires it."""
-    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-300))
+    scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
     for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1e-1):
         scaled = matrix * scale[:, None]
         scaled *= scale
-        np.fill_diagonal(scaled, 1 + damping)
+        scaled.flat[:: len(scaled) + 1] = 1 + damping
         # The transpose is in Fortran order, so LAPACK works in place.
         upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
         if not failed:
@@ -63,17 +65,24 @@ class Curvature:
             diagonal[indices] += np.einsum("ij,ij->j", root, root)
         return diagonal
 
+    @cached_property
+    def _places(self) -> csr_array:
+        """Each entry's column, from 1, in each clique's factor: (dimension, cliques)."""
+        columns = [np.arange(1, len(indices) + 1) for indices, _ in self.factors]
+        entries = np.concatenate([indices for indices, _ in self.factors])
+        starts = np.cumsum([0, *map(len, columns)])
+        shape = self.dimension, len(columns)
+        return csc_array((np.concatenate(columns), entries, starts), shape).tocsr()
+
     def covariance(self, wanted: Ints, linear_map: Floats | None = None) -> Floats:
         """About A (H + S)⁻¹ Aᵀ, where the map A acts on the `wanted` entries of θ."""
-        linear_map = np.eye(len(wanted)) if linear_map is None else linear_map
-        position = np.full(self.dimension, -1)
-        position[wanted] = np.arange(len(wanted))
-        total = np.zeros((len(linear_map), len(linear_map)))
-        for indices, root in self.factors:
-            if (inside := position[indices] >= 0).any():
-                part = root[:, inside] @ linear_map[:, position[indices[inside]]].T
-                total += part.T @ part
-        return total
+        places = self._places[wanted].toarray().T - 1
+        parts = [np.empty((0, len(wanted)))]
+        for k in (places >= 0).any(axis=1).nonzero()[0]:
+            parts.append(self.factors[k][1].take(places[k], axis=1) * (places[k] >= 0))
+        root = np.concatenate(parts)
+        root = root if linear_map is None else root @ linear_map.T
+        return root.T @ root
 
 
 def conjugate_gradients(
