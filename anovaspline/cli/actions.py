@@ -1,24 +1,23 @@
 """What each command does. It is imported only once a command runs, so that --help is quick."""
 
 import logging
-import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pandas as pd
 
 import anovaspline as asp
 from anovaspline.cli import cells
 from anovaspline.cli.cells import Parser, Spelling
 from anovaspline.cli.reading import TableFile
+from anovaspline.cli.writing import write_csv
 from anovaspline.columns.encoding import Codec
 from anovaspline.columns.kinds import Kind
 from anovaspline.errors import DataError
-from anovaspline.files import replacing
 from anovaspline.terms import check_names
 
 logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summary shows the notes.
@@ -90,7 +89,8 @@ def _kind(text: str) -> Kind:
 def _show(model: asp.Model, output: Path | None, report: Path | None) -> None:
     if output:
         model.save(output)
-    click.echo(f"{model!r}\n\n{model.summary()!r}")
+    # Importances can take longer than the fit, so they are shown only if a report needs them.
+    click.echo(f"{model!r}\n\n{model.summary(importance=bool(report))!r}")
     if report:
         model.report(report)
     for path in filter(None, (output, report)):
@@ -134,16 +134,17 @@ def fit(
         name: cells.labels if isinstance(kinds.get(name), asp.Categorical) else None
         for name in names
     }
-    model = asp.fit(
-        table.stream(parsers),
-        int(terms) if terms.isdecimal() else terms,
-        columns={name: kind for name, kind in kinds.items() if name in names},
-        given=given,
-        missing=options["missing"],
-        seed=options["seed"],
-        weights=roles.get("weights"),
-        counts=roles.get("counts"),
-    )
+    with table.stream(parsers) as rows:
+        model = asp.fit(
+            rows,
+            int(terms) if terms.isdecimal() else terms,
+            columns={name: kind for name, kind in kinds.items() if name in names},
+            given=given,
+            missing=options["missing"],
+            seed=options["seed"],
+            weights=roles.get("weights"),
+            counts=roles.get("counts"),
+        )
     _show(model, output, report)
 
 
@@ -179,15 +180,13 @@ def score(
             parts.append(terms if "missing" in terms else terms.assign(missing=0.0))
         return pd.concat(parts, axis=1)
 
-    _write(map(scored, table.frames()), output)
+    write_csv(map(scored, table.frames()), output)
 
 
 def sample(
     model: asp.Model, n: int, seed: int | None, given: Sequence[str], output: Path | None
 ) -> None:
     """Draw rows, a batch at a time."""
-    import numpy as np
-
     values = {}
     for name, text in (_assignment(text, model.columns, "--given") for text in given):
         codec = model._codecs[model.columns.index(name)]
@@ -197,29 +196,9 @@ def sample(
             f"The model is conditional on {absent[0]!r}. Pass --given '{absent[0]}=VALUE'."
         )
     density, rng, batch = model.condition(values), np.random.default_rng(seed), 1 << 18
-    _write(
+    write_csv(
         (density.sample(min(batch, n - start), rng) for start in range(0, max(n, 1), batch)), output
     )
-
-
-def _write(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
-    with ExitStack() as stack:
-        file: Any = sys.stdout
-        if output:
-            file = stack.enter_context(
-                stack.enter_context(replacing(output)).open("w", encoding="utf-8", newline="")
-            )
-        for k, frame in enumerate(frames):
-            safe = (
-                frame.apply(
-                    lambda c: c if c.dtype.kind in "fiubMm" else c.astype(object).map(cells.as_text)
-                )
-                if len(frame)
-                else frame
-            )
-            safe.rename(columns=cells.as_text).to_csv(
-                file, header=not k, index=False, lineterminator="\n"
-            )
 
 
 def plugins() -> None:

@@ -105,10 +105,9 @@ class Spelling:
                 f"{bad.iloc[0]!r}. "
                 f"{_remedy(name, bad.iloc[0])}"
             ) from None
-        whole = (
-            np.abs(np.nan_to_num(values)).max(initial=0) < 2**53
-            and not text.str.contains("[.eE]").any()
-        )
+        finite = np.nan_to_num(values)
+        whole = (finite == finite.round()).all() and np.abs(finite).max(initial=0) < 2**53
+        whole = whole and not text.str.contains("[.eE]").any()
         return pd.array(values, dtype="Int64") if whole else values
 
     def times(self, name: str, order: str | None, cells: pd.Series) -> Any:

@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -15,10 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from anovaspline.cli.cells import Parser, Spelling, is_value, labels
-from anovaspline.columns.tables import CHUNK_ROWS, Chunk, Stream, as_chunk
+from anovaspline.cli.spool import spooled
+from anovaspline.columns.tables import CHUNK_ROWS, Chunk, Stream, as_chunk, in_threads
 from anovaspline.errors import DataError
 
-_KEPT_BYTES = 64 << 20  # A smaller file is parsed once, and a larger one again on each pass.
 _HEADER_ROWS = 50
 _QUERY = """
     FROM read_csv({}, header = false, all_varchar = true, null_padding = true, parallel = false,
@@ -46,17 +47,14 @@ class TableFile:
         """The first rows, unparsed."""
         return next(self.frames())
 
-    def stream(self, parsers: Mapping[str, Parser | None]) -> Stream:
+    def stream(self, parsers: Mapping[str, Parser | None]) -> AbstractContextManager[Stream]:
         """The named columns. One without a parser gets the one that its first rows call for."""
         chosen = {name: parser or self._parser(name) for name, parser in parsers.items()}
 
         def chunks() -> Iterator[Chunk]:
-            return (self.parse(frame, chosen) for frame in self.frames())
+            return in_threads(lambda frame: self.parse(frame, chosen), self.frames())
 
-        compression = 1 if self.path.suffix.lower() == ".csv" else 8
-        return Stream(
-            list(chunks()).copy if self.path.stat().st_size * compression <= _KEPT_BYTES else chunks
-        )
+        return nullcontext(Stream(chunks)) if self.is_parquet else spooled(chunks())
 
     def _parser(self, name: str) -> Parser:
         return labels if self.is_parquet else self.spelling.parser(name, self.head[name])
@@ -116,9 +114,7 @@ class TableFile:
             for frame in chain([first[row + 1 :]], frames):
                 rows = frame[list(names)].set_axis(list(names.values()), axis=1)
                 if len(names) > 1 and not any(map(is_value, names.values())):
-                    rows = rows[
-                        ~rows.eq(rows.columns).fillna(False).all(axis=1)
-                    ]  # The header again.
+                    rows = _without_headers(rows)
                 self._check_width(frame, names, start)
                 yield rows.set_axis(pd.RangeIndex(start, start := start + len(rows)))
 
@@ -180,6 +176,13 @@ def _tidy(batch: pa.RecordBatch) -> pd.DataFrame:
     # In a file of one column, "" is how an empty cell differs from an empty row.
     rows = frame.dropna() if frame.shape[1] == 1 else frame[frame.ne("").fillna(False).any(axis=1)]
     return rows.mask(rows.eq("").fillna(False))
+
+
+def _without_headers(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows, less any that repeat the header, as those of joined files do."""
+    suspects = rows[rows.iloc[:, 0].eq(rows.columns[0]).fillna(False)]
+    repeats = suspects.index[suspects.eq(rows.columns).fillna(False).all(axis=1)]
+    return rows.drop(repeats) if len(repeats) else rows
 
 
 def _literal(text: str) -> str:

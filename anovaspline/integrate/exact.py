@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
-from scipy.linalg.blas import dgemm
+from scipy.linalg.blas import dger
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.integrate.belief import Clique
@@ -120,17 +120,19 @@ class ExactBelief:
             ends = [0, *accumulate(factors[s].entries.size for s in terms)]
             spans = dict(zip(terms, map(slice, ends, ends[1:]), strict=False))
             second = np.empty((len(indices), len(indices)))
-            for s, t in combinations_with_replacement(sorted(terms), 2):
+            pairs = list(combinations_with_replacement(sorted(terms), 2))
+            if ROW in moments.scope:
+                pairs.sort(key=lambda pair: [factors[s].pattern for s in pair])
+            for s, t in pairs:
                 if (block := blocks.get((s, t))) is None:
                     block = blocks[s, t] = moments.block(factors[s], factors[t])
                 second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
             if ROW in moments.scope:
-                root = np.sqrt(self.calibration.weights)[:, None]
-                means = np.hstack([moments.by_row(factors[s]) for s in terms]) / root
-            else:
-                means = self.mean[None, indices]
-            # In place, since BLAS sees the transpose of a symmetric matrix as the matrix itself.
-            dgemm(-1.0, means.T, means.T, 1.0, second.T, trans_b=True, overwrite_c=True)
+                means = np.hstack([moments.by_row(factors[s]) for s in terms])
+                means *= self.calibration.weights[:, None] ** -0.5
+                second -= means.T @ means
+            else:  # In place: to BLAS, a symmetric matrix's transpose is the matrix itself.
+                dger(-1.0, self.mean[indices], self.mean[indices], a=second.T, overwrite_a=True)
             cliques.append(Clique(indices, ends[len(shared)], second))
         return cliques
 

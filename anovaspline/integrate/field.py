@@ -56,6 +56,11 @@ class Factor:
         return tuple([along[v].shape[1] if v in along else 0 for v in scope])
 
     @cached_property
+    def pattern(self) -> tuple[Scope, tuple[int, ...]]:
+        """Equal for two terms that have the same functions along all their free columns."""
+        return self.scope, self.widths(self.scope[ROW in self.scope :])
+
+    @cached_property
     def in_order(self) -> Ints:
         """The permutation that puts the flattened `entries` in the order of θ."""
         return np.argsort(self.entries, axis=None)

@@ -10,6 +10,7 @@ from anovaspline.arrays import Floats, row_products
 from anovaspline.integrate.field import ROW, Factor
 from anovaspline.integrate.tree import Scope
 
+_Steps = list[tuple[int, int]]  # Variables, each with the number of cells before its axis.
 _Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
 
 
@@ -29,14 +30,23 @@ def _contract_both(table: Floats, before: int, left: Floats, right: Floats) -> F
     return product.reshape(before, rest.shape[1], -1).transpose(0, 2, 1)
 
 
+def _contracted(
+    table: Floats, steps: _Steps, left: Mapping[int, Floats], right: Mapping[int, Floats]
+) -> Floats:
+    """Sum the variables of some steps against the matrices of two terms."""
+    for v, before in steps:
+        if v in left and v in right:
+            table = _contract_both(table, before, left[v], right[v])
+        else:
+            table = _contract(table, before, left[v] if v in left else right[v])
+    return table
+
+
 @lru_cache(maxsize=4096)
 def _plan(
     scope: Scope, shape: tuple[int, ...], s: _Widths, t: _Widths
-) -> tuple[list[tuple[int, int]], list[int], list[int]]:
-    """The variables in the order of their contraction, each with the cells before its axis.
-
-    Then come the shape of the result, and the permutation that puts the axes of s before t's.
-    """
+) -> tuple[_Steps, list[int], list[int]]:
+    """The steps of a block, the shape of their result, and its axes with those of s first."""
     widths = [max(a, 1) * max(b, 1) for a, b in zip(s, t, strict=True)]
     # The axes that shrink most go first. The rows shrink much, but cost most, and go last.
     order = sorted(range(len(scope)), key=lambda k: (scope[k] == ROW, widths[k] / shape[k]))
@@ -57,6 +67,7 @@ class CliqueMoments:
     def __init__(self, scope: Scope, joint: Floats, known: Mapping[Scope, Floats]) -> None:
         self.scope, self._known = scope, known
         self._marginals = {scope: joint}
+        self._latest: tuple[object, Floats] = None, joint
 
     def _marginal(self, scope: Scope) -> Floats:
         if scope in self._known:
@@ -80,11 +91,12 @@ class CliqueMoments:
         scope = tuple([v for v in self.scope if v in left or v in right])
         table = self._marginal(scope)
         steps, shape, order = _plan(scope, table.shape, s.widths(scope), t.widths(scope))
-        for v, before in steps:
-            if v in left and v in right:
-                table = _contract_both(table, before, left[v], right[v])
-            else:
-                table = _contract(table, before, left[v] if v in left else right[v])
+        if ROW in scope:
+            # Given each row, many blocks have the same moments of the free columns.
+            if (s.pattern, t.pattern) != self._latest[0]:
+                self._latest = (s.pattern, t.pattern), _contracted(table, steps[:-1], left, right)
+            table, steps = self._latest[1], steps[-1:]
+        table = _contracted(table, steps, left, right)
         return table.reshape(shape).transpose(order).reshape(s.entries.size, -1)
 
     def by_row(self, s: Factor) -> Floats:

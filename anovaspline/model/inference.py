@@ -19,6 +19,7 @@ _FAINT = 1e-4  # The share of the fit's smoothing that a projection keeps, to st
 _WHOLE_MODEL = 12  # With up to this many interactions, the projection refits every term.
 _REGION = 4  # Otherwise it refits those within this many columns,
 _QUADRATIC = 0.03  # unless the divergence is small enough for its quadratic approximation.
+_EXACT, _ROUGH = 2e-5, 2e-3  # Nats per row that a projection may leave, in those two cases.
 
 
 @dataclass(frozen=True)
@@ -82,33 +83,29 @@ class Projector:
         blank = replace(fitted, θ=np.zeros(len(fitted.θ)), sizes=sizes, iterations=0)
         return problem, blank.with_ranks({s: fitted.space.ranks[s] for s in terms}, problem)
 
-    def loglik(self, terms: Collection[Subset], columns: Collection[int]) -> float:
+    def loglik(self, terms: Collection[Subset], columns: Collection[int], exact: bool) -> float:
         """E log g of that projection g, less the base measures."""
         problem, estimate = self.start(terms, columns)
-        tolerance = self.n * (2e-3 if self.given.features else 2e-5)
-        return (
-            maximise(problem, estimate, tolerance, steps=40, tune=False, refining=False).loglik
-            / self.n
-        )
+        tolerance = self.n * (_EXACT if exact else _ROUGH)
+        solution = maximise(problem, estimate, tolerance, steps=40, tune=False, refining=False)
+        return solution.loglik / self.n
 
     def importances(self, tests: dict[Subset, Wald]) -> dict[Subset, float]:
         """For each interaction, the divergence to the projection without it and its supersets."""
         terms, values = self.estimate.space.ranks, {}
         everything = frozenset(j for s in terms for j in s)
         small, best = len(tests) <= _WHOLE_MODEL and len(self.estimate.θ) <= 600, {}
+        exact = small and not self.given.features
         for s, test in tests.items():
             region = everything if small or self.given.features else self._region(s, tests)
             inside = [t for t in terms if region.issuperset(t)]
             values[s] = test.divergence
-            if (small and not self.given.features) or test.divergence >= _QUADRATIC:
+            if exact or test.divergence >= _QUADRATIC:
                 try:
                     if region not in best:
-                        best[region] = self.loglik(inside, region)
-                    values[s] = max(
-                        best[region]
-                        - self.loglik([t for t in inside if not set(s) <= set(t)], region),
-                        0,
-                    )
+                        best[region] = self.loglik(inside, region, exact)
+                    rest = [t for t in inside if not set(s) <= set(t)]
+                    values[s] = max(best[region] - self.loglik(rest, region, exact), 0)
                 except Unaffordable:
                     continue
         return values

@@ -111,15 +111,17 @@ class Model(Density):
         """
         return self._record.selection.copy()
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, importance: bool = True) -> pd.DataFrame:
         """One row for each term.
 
         The columns are what was inferred (`kind`), the `dimension`, the component's standard
         deviation (`std`), and for interactions the `importance` and a Wald test of dropping the
         term with its supersets. The importance is the Kullback–Leibler divergence, in nats per
         row, to the projection without them. After a search, the p-values are left out.
+
+        Importances take a refit for each interaction, which ``importance=False`` spares.
         """
-        return tables.summary(self._record)
+        return tables.summary(self._record, importance)
 
     def graph(self) -> pd.DataFrame:
         """The pairs, as `source`, `target` and `importance`."""

@@ -1,7 +1,6 @@
 """A fit as tables and text."""
 
 import html
-import re
 
 import numpy as np
 import pandas as pd
@@ -19,16 +18,11 @@ def describe_column(record: Record, j: int) -> str:
         if codec.storage in ("datetime", "timedelta") and not codec.labels
         else type(codec.kind).__name__.lower()
     )
-    timed = kind in ("datetime", "timedelta")
-    note = (
-        "whole days"
-        if codec.whole_days
-        else re.sub(r"(rounded to [^,]+)", r"\1" + " s" * timed, record.margins[j].note)
-    )
+    note = "whole days" if codec.whole_days else record.margins[j].note
     return ", ".join(filter(None, [kind, note, "given" * (j in record.law.given)]))
 
 
-def summary(record: Record) -> pd.DataFrame:
+def summary(record: Record, importance: bool) -> pd.DataFrame:
     """One row for each term."""
     rows = {}
     for s in record.terms:
@@ -40,7 +34,7 @@ def summary(record: Record) -> pd.DataFrame:
             "kind": describe_column(record, s[0]) if len(s) == 1 else "",
             "dimension": record.dimensions[s],
             "std": record.spreads.get(s, np.nan),
-            "importance": record.importance.get(s, 0.0) if len(s) > 1 else np.nan,
+            "importance": record.importance.get(s, 0.0) if importance and len(s) > 1 else np.nan,
             "statistic": test.statistic if test else np.nan,
             "df": test.df if test else np.nan,
             "pvalue": test.pvalue if test and valid else np.nan,

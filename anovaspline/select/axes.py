@@ -120,11 +120,11 @@ def _continuous(
     atoms, masses, rest = split_atoms(kind, tally, automatic=not sized)
     if rest is None:
         axis = Axis.of(None, atoms, masses)
-        return Column(resolved(codec, atoms), [lambda: axis], note=describe(atoms, None, 0))
+        return Column(resolved(codec, atoms), [lambda: axis], note=describe(codec, atoms, None, 0))
     transform = None if kind.transform == "auto" and not adaptive else kind.transform
     spread = rest.spread(*bounds)
     scale = choose_scale(codec.name, spread, transform)
-    note = describe(atoms, scale, rest.step)
+    note = describe(codec, atoms, scale, rest.step)
     codec = resolved(
         codec, atoms, transform if transform == "log" else "asinh" if scale.bent else "identity"
     )
@@ -206,10 +206,11 @@ def resolved(codec: Codec, atoms: Floats, transform: str = "identity", **choices
     return replace(codec, kind=kind)
 
 
-def describe(atoms: Floats, scale: Scale | None, step: float) -> str:
+def describe(codec: Codec, atoms: Floats, scale: Scale | None, step: float) -> str:
     """What was inferred about a continuous column, in a few words."""
     notes = ["asinh scale"] if scale and scale.bent else []
-    notes += [f"rounded to {step:.3g}"] if step else []
+    unit = " s" if codec.storage in ("datetime", "timedelta") else ""
+    notes += [f"rounded to {step:.3g}{unit}"] if step else []
     notes += [f"atom at {atom:.6g}" for atom in atoms]
     return ", ".join(notes)
 

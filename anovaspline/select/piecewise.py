@@ -61,7 +61,7 @@ def piecewise_column(
     column = axes.Column(
         codec,
         [partial(Axis.of, splines, atoms, masses)],
-        note=axes.describe(atoms, None, rest.step),
+        note=axes.describe(codec, atoms, None, rest.step),
     )
     y, weights = np.r_[spread.values, atoms], np.r_[spread.weights, masses * tally.n]
     return (

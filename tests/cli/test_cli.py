@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import anovaspline as asp
-from anovaspline.cli import main, reading
+from anovaspline.cli import main, reading, spool
 from anovaspline.cli.cells import Spelling
 
 
@@ -189,7 +189,7 @@ def test_fit_options_reach_the_model(clean, tmp_path):
 
 @pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
 def test_a_streamed_file_gives_the_same_model(clean, model_file, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(reading, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
     monkeypatch.setattr(reading, "CHUNK_ROWS", 50)
     getattr(clean, f"to_{name[5:]}")(tmp_path / name, index=False)
     run("fit", tmp_path / name, "-o", tmp_path / "m.nc")
@@ -225,7 +225,8 @@ def test_help_has_examples_and_loads_nothing_slow():
 )
 def test_cells_are_read_as_written(tmp_path, text, dates, expected):
     (path := tmp_path / "data.csv").write_text(text)
-    chunk = reading.TableFile(path, Spelling(dates=dates)).stream(dict.fromkeys(expected)).head()
+    with reading.TableFile(path, Spelling(dates=dates)).stream(dict.fromkeys(expected)) as rows:
+        chunk = rows.head()
     assert {
         k: [None if pd.isna(v) else v for v in values] for k, values in chunk.items()
     } == expected

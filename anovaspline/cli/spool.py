@@ -1,0 +1,35 @@
+"""Parsed chunks kept for further passes, since parsing text costs far more than reading it back."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from anovaspline.columns.tables import Chunk, Stream
+from anovaspline.errors import DataError
+
+MEMORY_BYTES = 64 << 20  # Beyond this, they move to a temporary file that has no name.
+
+
+@contextmanager
+def spooled(chunks: Iterable[Chunk]) -> Iterator[Stream]:
+    """A stream that replays some chunks, for as long as the context lasts."""
+    with tempfile.SpooledTemporaryFile(MEMORY_BYTES) as file:
+        starts = []
+        for chunk in chunks:
+            starts.append(file.tell())
+            try:
+                pickle.dump(chunk, file, pickle.HIGHEST_PROTOCOL)
+                file.flush()
+            except OSError as error:
+                raise DataError(
+                    f"The parsed rows could not be kept in {tempfile.gettempdir()}: "
+                    f"{error.strerror}. Set TMPDIR to a folder with room, or use a Parquet file."
+                ) from error
+
+        def replay() -> Iterator[Chunk]:
+            for start in starts:
+                file.seek(start)
+                yield pickle.load(file)
+
+        yield Stream(replay)
