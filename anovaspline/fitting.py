@@ -23,8 +23,10 @@ from anovaspline.select.axes import Column, Settings
 from anovaspline.select.kinds import check_copies, prepare_columns
 from anovaspline.select.piecewise import piecewise_column
 from anovaspline.select.selection import Fit, Selector
+from anovaspline.threads import serial_blas
 
 
+@serial_blas
 def fit(
     data: Any,
     terms: Any = "auto",
@@ -107,6 +109,7 @@ def solve(
     return prepared, Selector(prepared, table, plan, tick).run(), surveyed
 
 
+@serial_blas
 def fit_piecewise(
     x: Any,
     *,
@@ -146,7 +149,7 @@ def fit_piecewise(
     if bounds is not None and np.shape(bounds) != (2,):
         raise DataError(f"bounds={bounds!r} must be a pair (lower, upper).")
     kind = Continuous(*(() if bounds is None else bounds))
-    request = make_request(x, 1, kind, penalty, 0, counts, None, (), 0, "exact")
+    request = make_request(x, 1, kind, penalty, smoothing=0, counts=counts, integration="exact")
     if len(request.kinds) > 1:
         raise DataError(f"fit_piecewise takes one column, not {list(request.kinds)}. Use asp.fit.")
     rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, "auto")

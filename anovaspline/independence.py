@@ -13,6 +13,7 @@ from anovaspline.fitting import solve
 from anovaspline.request import make_request
 from anovaspline.select.screening import chi_squares, residuals_of, whiten
 from anovaspline.terms import Search, as_names
+from anovaspline.threads import serial_blas
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class IndependenceTest:
     pvalue: float
 
 
+@serial_blas
 def independence_test(
     data: Any, a: Any, b: Any, given: Any = (), seed: int = 0
 ) -> IndependenceTest:
@@ -46,7 +48,7 @@ def independence_test(
     a, b, given = str(a), str(b), as_names(given)
     if len({a, b, *given}) < 2 + len(given):
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
-    request = make_request(data, [a, b, *given], None, None, "auto", None, None, (), seed, "auto")
+    request = make_request(data, [a, b, *given], seed=seed)
     rows, _ = Rows.of(request.source, request.kinds, request.weighting, "auto")
     codecs, sample = rows.codecs, rows.summarise().sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
@@ -66,9 +68,7 @@ def _residuals(
     columns = {key: table[key] for key in (name, *given)}
     # Every pair is included, since a weak one that a search would drop still biases the test.
     terms = Search(include=[(name, other) for other in given])
-    request = make_request(
-        columns, terms, None, None, "auto", sample.counts, None, given, seed, "auto"
-    )
+    request = make_request(columns, terms, counts=sample.counts, given=given, seed=seed)
     prepared, fitted, _ = solve(request)
     estimate = fitted.solution.estimate
     if not (width := min(estimate.space.axes[0].starting_rank(2, rank), 12)):

@@ -70,15 +70,15 @@ def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting
 
 def make_request(
     data: Any,
-    terms: Any,
-    columns: Any,
-    penalty: Any,
-    smoothing: Any,
-    counts: Any,
-    weights: Any,
-    given: Any,
-    seed: Any,
-    integration: str,
+    terms: Any = "auto",
+    columns: Any = None,
+    penalty: Any = None,
+    smoothing: Any = "auto",
+    counts: Any = None,
+    weights: Any = None,
+    given: Any = (),
+    seed: Any = 0,
+    integration: str = "auto",
 ) -> Request:
     """Check every argument that can be checked without reading the rows."""
     source, weighting, available = open_source(data, counts, weights)

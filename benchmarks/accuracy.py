@@ -37,11 +37,11 @@ def main():
     results = []
     for name, table in tables.load().items():
         train, test = (part.to_numpy() for part in tables.split(table))
-        model, seconds = common.timed(asp.fit, train, columns=asp.Continuous())
+        model, seconds = common.timed(asp.fit, train, columns=asp.Continuous(), repeats=3)
         ours, scores, times = model.logpdf(test), {}, {}
         assert np.isfinite(ours).all()
         for peer, fit in (("KDE", peers.kde), ("mixture", peers.mixture), ("vine", peers.Vine)):
-            logpdf, times[peer] = common.timed(fit, train)
+            logpdf, times[peer] = common.timed(fit, train, repeats=3)
             scores[peer] = logpdf(test)
         if tables.FOLDER and (stored := tables.FOLDER / "peers" / f"{name}.csv").exists():
             scores |= pd.read_csv(stored).filter(["ssden", "flow"]).to_dict("series")

@@ -1,6 +1,5 @@
 """Time and peak memory on tables of millions of rows, in memory and streamed from files."""
 
-import resource
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import anovaspline as asp
+
+# A child's peak memory starts from its parent's, so a small process stands between. Linux gives kB.
+_WATCH = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def in_memory():
@@ -48,14 +54,22 @@ def streamed():
                     file.write(
                         pa.table(list(common.skewed_table(1_000_000, 5, seed).round(6).T), names)
                     )
-            command = [sys.executable, "-m", "anovaspline", "fit", path]
-            seconds = common.timed(subprocess.run, command, check=True, capture_output=True)[1]
-            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000
+            command = [
+                sys.executable,
+                "-c",
+                _WATCH,
+                sys.executable,
+                "-m",
+                "anovaspline",
+                "fit",
+                path,
+            ]
+            peak, seconds = common.timed(subprocess.check_output, command)
             yield {
                 "file": suffix,
                 "size (MB)": path.stat().st_size // 10**6,
                 "fit (s)": seconds,
-                "peak MB so far": peak,
+                "peak (MB)": int(peak) * 1024 // 10**6,
             }
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import common
@@ -12,7 +13,10 @@ import peers
 from common import process, run_r, skewed_table, timed
 
 import anovaspline as asp
+from anovaspline.fitting import solve
+from anovaspline.request import make_request
 from anovaspline.sklearn import LogSplineDensity
+from anovaspline.space.statistics import Statistics
 
 
 def row(work, peer, theirs, ours):
@@ -82,12 +86,25 @@ def scoring():
 
 
 def threads():
-    rows = skewed_table(2_000_000, 10)
-    model, times = asp.fit(rows[:20_000]), []
-    for count in "121":
-        os.environ["OMP_NUM_THREADS"] = count
-        times.append(timed(model.logpdf, rows, repeats=3)[1])
-    yield row("The pass over 2,000,000 × 10, two threads", "one thread", min(times[::2]), times[1])
+    """The pass that sums a fit's statistics, and the pass that scores."""
+    for columns in (4, 10):
+        rows = skewed_table(2_000_000, columns)
+        statistics = solve(make_request(rows))[1].statistics
+        passes = {
+            "Statistics": partial(sum_again, statistics),
+            "`logpdf`": partial(asp.fit(rows).logpdf, rows),
+        }
+        for name, function in passes.items():
+            times = []
+            for count in "21" * 5:
+                os.environ["OMP_NUM_THREADS"] = count
+                times.append(timed(function)[1])
+            work = f"{name}, 2,000,000 × {columns}, two threads"
+            yield row(work, "one thread", min(times[1::2]), min(times[::2]))
+
+
+def sum_again(statistics):
+    Statistics(statistics.axes, statistics.data).require(list(statistics.sums))
 
 
 def interfaces():

@@ -4,7 +4,7 @@ from pathlib import Path
 import anovaspline
 
 LAYERS = [
-    {"errors", "arrays", "files", "progress", "datasets"},
+    {"errors", "arrays", "files", "progress", "datasets", "threads"},
     {"formula"},
     {"terms", "bases", "partitions", "penalties"},
     *(

@@ -17,8 +17,9 @@ import pyarrow.parquet
 
 from anovaspline.cli.cells import Parser, Spelling, is_value, labels
 from anovaspline.cli.spool import spooled
-from anovaspline.columns.tables import CHUNK_ROWS, Chunk, Stream, as_chunk, in_threads
+from anovaspline.columns.tables import CHUNK_ROWS, Chunk, Stream, as_chunk
 from anovaspline.errors import DataError
+from anovaspline.threads import in_threads
 
 _HEADER_ROWS = 50
 _QUERY = """

@@ -1,9 +1,8 @@
 """Any supported table as named columns, and a pass over its rows in chunks."""
 
 import os
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
@@ -12,33 +11,12 @@ import numpy as np
 import pandas as pd
 
 from anovaspline.errors import DataError
+from anovaspline.threads import in_threads
 
 Chunk: TypeAlias = dict[str, Any]  # One-dimensional NumPy or pandas arrays of one length.
-_In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 CHUNK_ROWS = 1 << 17
-
-
-def thread_count() -> int:
-    """``OMP_NUM_THREADS`` if it is set, as for BLAS, or else the cores, up to eight."""
-    setting = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(setting), 1) if setting.isdecimal() else min(os.cpu_count() or 1, 8)
-
-
-def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
-    """`map` on a few threads, in order, with a bounded number of items in flight."""
-    if (isinstance(items, list) and len(items) <= 1) or (threads := thread_count()) == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[_Out]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
 
 
 @runtime_checkable

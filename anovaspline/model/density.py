@@ -22,6 +22,7 @@ from anovaspline.model.reading import match_columns
 from anovaspline.model.sampling import draw
 from anovaspline.space.design import BLOCK_ROWS, blocks
 from anovaspline.terms import as_names, check_names
+from anovaspline.threads import in_threads
 
 MAX_SAMPLE_CELLS = 1 << 29
 _REFERENCE_DRAWS = {"complete": 50_000, "incomplete": 4000, "for each row": 1000}
@@ -74,7 +75,7 @@ class Density:
 
             return map_rows(self.logpdf, rows)
         parts = tables.split(match_columns(rows, self.columns), BLOCK_ROWS)
-        values = tables.in_threads(lambda part: self._logpdf(self._encode(part)), parts)
+        values = in_threads(lambda part: self._logpdf(self._encode(part)), parts)
         return np.concatenate(list(values))
 
     def pdf(self, rows: Any) -> Floats:

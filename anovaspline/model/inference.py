@@ -13,6 +13,7 @@ from anovaspline.solve.maximise import Solution, maximise
 from anovaspline.solve.newton import inverse_root
 from anovaspline.solve.rules import Unaffordable
 from anovaspline.space.design import Subset
+from anovaspline.threads import serial_blas
 
 _FAINT = 1e-4  # The share of the fit's smoothing that a projection keeps, to stay well posed.
 # A conditional one keeps it all, since it sees few rows, and could mimic a lost term on those.
@@ -90,6 +91,7 @@ class Projector:
         solution = maximise(problem, estimate, tolerance, steps=40, tune=False, refining=False)
         return solution.loglik / self.n
 
+    @serial_blas
     def importances(self, tests: dict[Subset, Wald]) -> dict[Subset, float]:
         """For each interaction, the divergence to the projection without it and its supersets."""
         terms, values = self.estimate.space.ranks, {}

@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats, Ints
-from anovaspline.columns.tables import in_threads
 from anovaspline.integrate import wide
 from anovaspline.integrate.exact import MAX_CELLS, Exact
 from anovaspline.integrate.field import Evidence, Field
@@ -18,6 +17,7 @@ from anovaspline.integrate.gibbs import Path
 from anovaspline.integrate.tree import Scope
 from anovaspline.space.design import Design, Subset, blocks
 from anovaspline.space.space import Space
+from anovaspline.threads import in_threads
 
 _TOLERANCE = 5e-4  # Between a row's last two rules, the finer of which is used.
 _BLOCK_CELLS = 1 << 23

@@ -15,8 +15,10 @@ from anovaspline.solve.rules import Unaffordable
 from anovaspline.solve.verify import conclude
 from anovaspline.space.design import Subset
 from anovaspline.terms import Terms
+from anovaspline.threads import serial_blas
 
 
+@serial_blas
 def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     """The record of the closest density with these terms, and the divergence to it."""
     fitted, n = record.estimate, record.n

@@ -6,12 +6,12 @@ import numpy as np
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.columns.axis import Axis
-from anovaspline.columns.tables import in_threads
 from anovaspline.integrate import wide
 from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.field import ROW
 from anovaspline.model.law import Law, patterns
 from anovaspline.space.design import Design, blocks
+from anovaspline.threads import in_threads
 
 _CELLS = 2e6
 _REACH = 1.5  # The longest proposal, in cells of the fit's own rule.
