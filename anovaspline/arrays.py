@@ -46,12 +46,22 @@ def mode_products(tensor: Floats, matrices: Sequence[Floats]) -> Floats:
     return tensor.reshape([*map(len, matrices)])
 
 
+@compiled
+def _row_product(left: Floats, right: Floats) -> Floats:
+    product = np.empty((len(left), left.shape[1], right.shape[1]))
+    for i in range(len(left)):
+        for a in range(left.shape[1]):
+            for b in range(right.shape[1]):
+                product[i, a, b] = left[i, a] * right[i, b]
+    return product
+
+
 def row_products(matrices: Sequence[Floats]) -> Floats:
     """The Kronecker product of each row: matrices (n, k_j) give (n, Π k_j)."""
     product = matrices[0]
     for matrix in matrices[1:]:
-        width = product.shape[1] * matrix.shape[1]
-        product = np.einsum("ni,nj->nij", product, matrix).reshape(len(matrix), width)
+        shape = len(matrix), product.shape[1] * matrix.shape[1]
+        product = _row_product(*map(np.ascontiguousarray, (product, matrix))).reshape(shape)
     return product
 
 

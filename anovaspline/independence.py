@@ -74,7 +74,7 @@ def _residuals(
     if not (width := min(estimate.space.axes[0].starting_rank(2, rank), 12)):
         return np.empty((len(sample.counts), 0))
     features = {
-        j: axis.features(column.codec.encode(columns[column.codec.name]))
+        j: axis.features(column.codec.encode(columns[column.codec.name]))[1]
         for j, (axis, column) in enumerate(zip(estimate.space.axes, prepared, strict=True))
     }
     return whiten(residuals_of(estimate, 0, features, width), sample)

@@ -23,15 +23,16 @@ class Conditional:
 
     @classmethod
     def of(
-        cls, space: Space, θ: Floats, j: int, features: Mapping[int, Features], rows: int
+        cls, space: Space, θ: Floats, j: int, G: Mapping[int, Floats], rows: int
     ) -> "Conditional":
-        """Column j, given the `features` of its neighbours at this many rows."""
+        """Column j, given its neighbours' interaction features G at this many rows."""
         slopes = np.zeros((space.reach(j)[1], rows))
         for s in space.touching[j]:
             if len(s) > 1:
-                k, others = s.index(j), space.factors(s, features, without=j)
+                k, ranks = s.index(j), zip(s, space.ranks[s], strict=True)
+                others = [G[a][:, :rank] for a, rank in ranks if a != j]
                 block = space.block(θ, s).transpose(k, *range(k), *range(k + 1, len(s)))
-                slopes[: len(block)] += block.reshape(len(block), -1).dot(row_products(others).T)
+                slopes[: len(block)] += block.reshape(len(block), -1) @ row_products(others).T
         return cls(space.block(θ, (j,)) if (j,) in space.ranks else np.empty(0), slopes.T)
 
     def table(self, at: Features, log_weights: Floats | float = 0.0) -> Floats:

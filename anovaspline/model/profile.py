@@ -74,8 +74,8 @@ class Profile:
         for missing, rows in patterns(y):
             near = {a for s in law.space.touching[j] for a in s} - {j}
             if near.isdisjoint(missing):
-                features = law.space.features(y[:, rows], near)
-                conditional = Conditional.of(law.space, law.θ, j, features, len(rows))
+                G = {a: F[1] for a, F in law.space.features(y[:, rows], near).items()}
+                conditional = Conditional.of(law.space, law.θ, j, G, len(rows))
                 table[rows] = conditional.table(axis.features(cells.points))
             else:
                 for row in rows:

@@ -1,23 +1,27 @@
 """Draws from the continuous density: nodes from the field, then Metropolis steps off the grid."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints
-from anovaspline.columns.axis import Axis
+from anovaspline.arrays import Floats, Ints, compiled
+from anovaspline.columns.axis import Rule
 from anovaspline.integrate import wide
+from anovaspline.integrate.conditional import Conditional
 from anovaspline.integrate.exact import Exact
-from anovaspline.integrate.field import ROW
+from anovaspline.integrate.field import ROW, Field
 from anovaspline.model.law import Law, patterns
-from anovaspline.space.design import Design, blocks
+from anovaspline.space.design import blocks
 from anovaspline.threads import in_threads
 
 _CELLS = 2e6
+_SLICES, _LEAST_SLICES = 64, 2048  # In a cell of the fit's own rule, and in a whole column.
 _REACH = 1.5  # The longest proposal, in cells of the fit's own rule.
 # Spreading a node over a cell of that rule can add this share to a conditional variance. A finer
 # rule adds less, each Metropolis step removes over half, and steps go on until it is negligible.
 _EXCESS, _DECAY, _NEGLIGIBLE = 0.2, 0.45, 0.003
+_STEPS_PER_SWEEP = 4  # Steps in a row share the work of finding their column's conditional.
 
 
 def draw(law: Law, y: Floats, repeats: int, rng: np.random.Generator) -> Floats:
@@ -39,82 +43,90 @@ def draw(law: Law, y: Floats, repeats: int, rng: np.random.Generator) -> Floats:
             else:
                 nodes = wide.draw(field, law.path, repeats, rng)
             places = (rows[part, None] * repeats + np.arange(repeats)).ravel()
-            drawn[:, places] = _off_the_grid(law, drawn.take(places, axis=1), sizes, nodes, rng)
+            drawn[np.ix_(missing, places)] = _off_the_grid(law, field, nodes, rng)
     return drawn
 
 
-class _Cells:
-    """A rule's nodes as consecutive cells of its base measure, each with its node's weight.
+class _Slices:
+    """A rule's nodes as consecutive cells of its base measure, each cut into equal slices.
 
-    A position in [q, q + 1) is a point of cell q. A Gauss node always lies within its own cell.
+    A cell has its node's weight, and a Gauss node always lies within its own cell. The slices are
+    so thin that the splines are constant across each, as they are across the cells of a profile.
     """
 
-    def __init__(self, axis: Axis, size: int) -> None:
-        rule = axis.rule(size)
-        self.axis, self.count = axis, len(rule) - len(axis.atoms)
-        self.weights = rule.weights / np.r_[[axis.share] * self.count, [1] * len(axis.atoms)]
-        self.below = np.cumsum(self.weights) - self.weights
-        self.log_weights, self.atoms = np.log(self.weights), rule.values
+    def __init__(self, law: Law, j: int, rule: Rule) -> None:
+        self.axis = axis = law.space.axes[j]
+        cells = len(rule) - len(axis.atoms)
+        self.per_cell = -(-max(_SLICES * law.sizes[j], _LEAST_SLICES) // cells) if cells else 1
+        self.count = cells * self.per_cell  # The slices of the atoms come after these.
+        self.widths = np.repeat(rule.weights / (axis.share or 1) / self.per_cell, self.per_cell)
+        self.below = np.cumsum(self.widths) - self.widths
+        middles = self.values(np.arange(len(self.widths)), 0.5)
+        F, G = axis.features(middles, law.space.reach(j))
+        self.G = np.ascontiguousarray(G)
+        main = F @ law.space.block(law.θ, (j,)) if F.size else 0
+        self.levels = main + np.log(self.widths)
 
-    def values(self, positions: Floats) -> tuple[Floats, Floats]:
-        """The column's values at some positions, and the log weights of their cells."""
-        cell = np.minimum(positions.astype(np.intp), len(self.weights) - 1)
+    def values(self, slices: Ints, fractions: Floats | float) -> Floats:
+        """The column's values at some fractions of the way through some slices."""
         if self.axis.splines is None:
-            return self.atoms[cell], self.log_weights[cell]
-        v = self.below[cell] + (positions - cell) * self.weights[cell]
+            return self.axis.atoms[slices]
+        v = self.below[slices] + fractions * self.widths[slices]
         y = self.axis.splines.measure.ppf(np.clip(v, 1e-300, 1 - 2e-16))
-        if len(self.axis.atoms):
-            y = np.where(cell < self.count, y, self.atoms[cell])
-        return y, self.log_weights[cell]
+        if (pointed := slices >= self.count).any():
+            y[pointed] = self.axis.atoms[(slices[pointed] - self.count) // self.per_cell]
+        return y
+
+
+@compiled
+def _metropolis(
+    state: Ints, jumps: Ints, slack: Floats, count: int, levels: Floats, G: Floats, slopes: Floats
+) -> None:
+    """Random walks among the first `count` slices, whose log probabilities are levels + G · slopes.
+
+    `jumps` and the exponential `slack` have the shape (steps, draws), and `slopes` (k, draws).
+    """
+    for step in range(len(jumps)):
+        for i in range(len(state)):
+            here, there = state[i], state[i] + jumps[step, i]
+            a = np.uint64(here)
+            b = np.uint64(there) if there >= 0 and max(here, there) < count else a
+            gain = levels[b] - levels[a]
+            for k in range(len(slopes)):
+                gain += slopes[k, i] * (G[b, k] - G[a, k])
+            state[i] = b if gain > -slack[step, i] else a
 
 
 def _off_the_grid(
-    law: Law,
-    y: Floats,
-    sizes: Mapping[int, int],
-    nodes: Mapping[int, Ints],
-    rng: np.random.Generator,
+    law: Law, field: Field, nodes: Mapping[int, Ints], rng: np.random.Generator
 ) -> Floats:
-    """Spread each node over its cell, and correct that against the exact density.
+    """Spread each node over its cell, and correct that against the density: (free columns, n).
 
     The spread points are wrong only at the scale of a cell, which short Metropolis steps mend.
     """
-    cells = {j: _Cells(law.space.axes[j], size) for j, size in sizes.items()}
-    fineness = {j: size / law.sizes[j] for j, size in sizes.items() if cells[j].count}
+    slices = {j: _Slices(law, j, rule) for j, rule in field.rules.items()}
+    fineness = {j: size / law.sizes[j] for j, size in field.requested.items() if slices[j].count}
     steps = {
-        j: max(np.log(_NEGLIGIBLE * r**2 / _EXCESS) / np.log(_DECAY), 1)
+        j: math.ceil(max(math.log(_NEGLIGIBLE * r**2 / _EXCESS, _DECAY), 1))
         for j, r in fineness.items()
     }
-    parts = blocks(y.shape[1], 1 << 13)
+    sweeps = -(-max(steps.values(), default=0) // _STEPS_PER_SWEEP)
+    parts = blocks(len(nodes[ROW]), 1 << 12)
 
     def block(job: tuple[slice, np.random.Generator]) -> Floats:
         rows, rng = job
-        values, n = y[:, rows].copy(), rows.stop - rows.start
-        positions, log_weights = {j: nodes[j][rows] + rng.random(n) for j in cells}, {}
-        for j in cells:
-            values[j], log_weights[j] = cells[j].values(positions[j])
-        design = Design(law.space.axes, values)
-
-        def energy(j: int, design: Design, total: Floats) -> Floats:
-            for s in law.space.touching[j]:
-                design.gather(s, law.tensors[s], total)
-            return total
-
-        for j in (j for sweep in range(6) for j in steps if sweep < steps[j]):
-            moved = positions[j] + _REACH * fineness[j] * (2 * rng.random(n) - 1)
-            allowed = (moved >= 0) & (np.maximum(moved, positions[j]) < cells[j].count)
-            proposed, log_weight = cells[j].values(np.where(allowed, moved, positions[j]))
-            current = energy(j, design, log_weights[j].copy())
-            trial = design.with_column(j, proposed)
-            gain = energy(j, trial, log_weight.copy()) - current
-            accepted = allowed & (gain > -rng.standard_exponential(n))
-            for old, new in (
-                (positions[j], moved),
-                (values[j], proposed),
-                (log_weights[j], log_weight),
-            ):
-                np.copyto(old, new, where=accepted)
-            design.adopt(j, trial, accepted)
-        return values
+        n, observed = rows.stop - rows.start, field.evidence.features
+        G = {j: features[1].take(nodes[ROW][rows], axis=0) for j, features in observed.items()}
+        state = {}
+        for j, s in slices.items():
+            state[j] = nodes[j][rows] * s.per_cell + rng.integers(s.per_cell, size=n)
+            G[j] = s.G.take(state[j], axis=0)
+        for j in [*steps] * sweeps:
+            s, slopes = slices[j], Conditional.of(law.space, law.θ, j, G, n).slopes.T
+            reach, shape = math.ceil(_REACH * fineness[j] * s.per_cell), (-(-steps[j] // sweeps), n)
+            jumps, slack = rng.integers(-reach, reach + 1, shape), rng.standard_exponential(shape)
+            _metropolis(state[j], jumps, slack, s.count, s.levels, s.G, slopes)
+            G[j] = s.G.take(state[j], axis=0)
+        return np.array([s.values(state[j], rng.random(n)) for j, s in slices.items()])
 
     return np.hstack(list(in_threads(block, list(zip(parts, rng.spawn(len(parts)), strict=True)))))

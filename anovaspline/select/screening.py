@@ -12,7 +12,6 @@ from itertools import combinations
 import numpy as np
 
 from anovaspline.arrays import Floats, Ints, row_products
-from anovaspline.columns.axis import Features
 from anovaspline.columns.rows import Sample
 from anovaspline.integrate.conditional import Conditional
 from anovaspline.solve.estimate import Estimate
@@ -49,27 +48,27 @@ def chi_squares(z: Floats, sample: Sample, order: Ints) -> Floats:
     return (inverse_root(gram) @ (sample.weights @ z)[order]) ** 2
 
 
-def residuals_of(estimate: Estimate, j: int, features: dict[int, Features], width: int) -> Floats:
-    """F_j − E[F_j | the other columns] for column j's first functions, of shape (rows, width)."""
-    rule, F = estimate.space.axes[j].rule(estimate.sizes[j]), features[j][1][:, :width]
-    p, _ = Conditional.of(estimate.space, estimate.θ, j, features, len(F)).on(rule)
+def residuals_of(estimate: Estimate, j: int, G: dict[int, Floats], width: int) -> Floats:
+    """G_j − E[G_j | the other columns] for column j's first interaction features: (rows, width)."""
+    rule, F = estimate.space.axes[j].rule(estimate.sizes[j]), G[j][:, :width]
+    p, _ = Conditional.of(estimate.space, estimate.θ, j, G, len(F)).on(rule)
     return F - p @ rule.features[1][:, :width]
 
 
 class Residuals:
     """Each column's smoothest functions at the sample's rows, and their residuals under a fit."""
 
-    def __init__(self, estimate: Estimate, sample: Sample, features: dict[int, Features]) -> None:
+    def __init__(self, estimate: Estimate, sample: Sample, G: dict[int, Floats]) -> None:
         self.sample, self.space = sample, estimate.space
         self.modelled = estimate.sizes.keys()
         self.centred: dict[int, Floats] = {}
         self.residuals: dict[int, Floats] = {}
         for j in range(len(self.space.axes)):
             if k := self.width(j, RANKS[2][-1]):
-                F = features[j][1][:, :k]
+                F = G[j][:, :k]
                 self.centred[j] = whiten(F - sample.weights @ F / sample.n, sample)
                 if j in self.modelled:
-                    self.residuals[j] = whiten(residuals_of(estimate, j, features, k), sample)
+                    self.residuals[j] = whiten(residuals_of(estimate, j, G, k), sample)
         # A given column has no model, so it is compared with those already in use by regression.
         given = self.centred.keys() - self.modelled
         used = [self.centred[j][:, :2] for j in sorted(given) if self.space.touching[j]]

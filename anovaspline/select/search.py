@@ -14,7 +14,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from anovaspline.arrays import Floats
-from anovaspline.columns.axis import Axis, Features
+from anovaspline.columns.axis import Axis
 from anovaspline.columns.rows import Sample
 from anovaspline.penalties import Candidates, Penalty
 from anovaspline.select import resolution
@@ -217,11 +217,10 @@ class TermSearch:
         return replace(estimate, θ=θ).with_ranks(ranks, self.problem)
 
     @cached_property
-    def _features(self) -> dict[int, Features]:
-        return {
-            j: axis.features(self.sample.y[j], (0, len(axis.interaction)))
-            for j, axis in enumerate(self._axes)
-        }
+    def _features(self) -> dict[int, Floats]:
+        """Each column's interaction features at the sample's rows."""
+        axes = enumerate(self._axes)
+        return {j: a.features(self.sample.y[j], (0, len(a.interaction)))[1] for j, a in axes}
 
     def _moves(self, estimate: Estimate, triples: bool) -> list[_Move]:
         """The absent terms that pay their penalty, best first."""

@@ -72,14 +72,12 @@ class RuleCheck:
 
     def __init__(self, problem: Problem, field: Field, θ: Floats, belief: Belief) -> None:
         self.axes = field.space.axes
-        features = field.at_nodes(belief.draw(PROBES, np.random.default_rng(0)))
-        for j, (_, G) in problem.probes.items():
-            F, drawn = features[j]  # A conditional needs only the others' second frames.
-            features[j] = F, np.concatenate([drawn, G[:, : drawn.shape[1]]])
+        drawn = field.at_nodes(belief.draw(PROBES, np.random.default_rng(0)))
+        G = {j: features[1] for j, features in drawn.items()}
+        for j, (_, observed) in problem.probes.items():
+            G[j] = np.concatenate([G[j], observed[:, : G[j].shape[1]]])
         rows = PROBES * (1 + bool(problem.probes))
-        self._conditionals = {
-            j: Conditional.of(field.space, θ, j, features, rows) for j in field.rules
-        }
+        self._conditionals = {j: Conditional.of(field.space, θ, j, G, rows) for j in field.rules}
 
     def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
         """The mean gap in nats, for those of these rules that are not exact."""

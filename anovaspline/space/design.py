@@ -4,14 +4,13 @@ The two row kernels live here: `scatter` sums the basis over rows for the likeli
 sums it against coefficients for the log density.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from anovaspline.arrays import Bools, Floats, Ints, compiled, row_products
+from anovaspline.arrays import Floats, Ints, compiled, row_products
 from anovaspline.columns.axis import Axis
 
 Subset: TypeAlias = tuple[int, ...]  # Positions of columns, in increasing order.
@@ -78,20 +77,6 @@ class Design:
         if j not in self._runs:
             self._runs[j] = self.axes[j].runs(self.y[j])
         return self._runs[j]
-
-    def with_column(self, j: int, y: Floats) -> "Design":
-        """The design with other values in column j."""
-        other = copy.copy(self)
-        other._runs = self._runs | {j: self.axes[j].runs(y)}
-        return other
-
-    def adopt(self, j: int, other: "Design", rows: Bools) -> None:
-        """Take column j from another design, in some of the rows."""
-        (first, values), (new_first, new_values) = self.runs(j), other.runs(j)
-        self._runs[j] = (
-            np.where(rows, new_first, first),
-            np.where(rows[:, None], new_values, values),
-        )
 
     def _product(self, term: Subset) -> tuple[Ints, Ints, Floats]:
         """A term's non-zero entries: the first's flat index, the others' steps, and all values."""

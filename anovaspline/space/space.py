@@ -88,12 +88,10 @@ class Space:
         """θ_s as a tensor: a view."""
         return θ[self.slices[term]].reshape(self.ranks[term])
 
-    def factors(
-        self, term: Subset, features: Mapping[int, Features], without: int | None = None
-    ) -> list[Floats]:
-        """The columns of each axis's features that the term uses, but for one axis `without`."""
-        frame, ranks = len(term) > 1, zip(term, self.ranks[term], strict=True)
-        return [features[j][frame][:, :k] for j, k in ranks if j != without]
+    def factors(self, term: Subset, features: Mapping[int, Features]) -> list[Floats]:
+        """The columns of each axis's features that the term uses."""
+        frame = len(term) > 1
+        return [features[j][frame][:, :k] for j, k in zip(term, self.ranks[term], strict=True)]
 
     def at_rows(self, term: Subset, features: Mapping[int, Features]) -> Floats:
         """The term's functions at some rows, of shape (n, Π ranks)."""
