@@ -26,7 +26,7 @@ from anovaspline.select.selection import Fit, Selector
 from anovaspline.threads import serial_blas
 
 
-@serial_blas
+@serial_blas()
 def fit(
     data: Any,
     terms: Any = "auto",
@@ -109,7 +109,7 @@ def solve(
     return prepared, Selector(prepared, table, plan, tick).run(), surveyed
 
 
-@serial_blas
+@serial_blas()
 def fit_piecewise(
     x: Any,
     *,

@@ -25,7 +25,7 @@ class IndependenceTest:
     pvalue: float
 
 
-@serial_blas
+@serial_blas()
 def independence_test(
     data: Any, a: Any, b: Any, given: Any = (), seed: int = 0
 ) -> IndependenceTest:

@@ -5,15 +5,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ContextDecorator
-from functools import cached_property
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (Its own BLAS must be loaded before the libraries are listed.)
 from threadpoolctl import ThreadpoolController
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+_LIMITING = threading.Lock()
 
 
 def thread_count() -> int:
@@ -37,33 +38,24 @@ def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterato
             yield future.result()
 
 
-class _SerialBlas(ContextDecorator):
-    """Holds BLAS to one thread, from the first caller's entry to the last one's exit.
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread.
 
     NumPy and SciPy each bring a pool of threads that spin while they wait. The solver alternates
     between them on small matrices, so with both pools awake it takes about twice as long.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._callers = threading.Lock(), 0
-        if hasattr(os, "register_at_fork"):  # Another thread may hold the lock at that moment.
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
-
-    @cached_property
-    def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._limits = self._libraries.limit(limits=1)
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._limits.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
+    # The limit is process-wide. A second caller would find it at 1, and leave it there.
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _LIMITING.release()

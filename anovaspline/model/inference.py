@@ -91,7 +91,7 @@ class Projector:
         solution = maximise(problem, estimate, tolerance, steps=40, tune=False, refining=False)
         return solution.loglik / self.n
 
-    @serial_blas
+    @serial_blas()
     def importances(self, tests: dict[Subset, Wald]) -> dict[Subset, float]:
         """For each interaction, the divergence to the projection without it and its supersets."""
         terms, values = self.estimate.space.ranks, {}

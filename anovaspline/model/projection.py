@@ -18,7 +18,7 @@ from anovaspline.terms import Terms
 from anovaspline.threads import serial_blas
 
 
-@serial_blas
+@serial_blas()
 def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     """The record of the closest density with these terms, and the divergence to it."""
     fitted, n = record.estimate, record.n
