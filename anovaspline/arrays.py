@@ -38,6 +38,15 @@ def compiled_finite(function: _Function) -> _Function:
     return _compile(function, True)
 
 
+@compiled
+def any_outside(values: Floats, lower: float, upper: float) -> bool:
+    """Whether a value is below `lower` or above `upper`. NaN is neither."""
+    count = 0
+    for i in range(len(values)):
+        count += (values[i] < lower) | (values[i] > upper)
+    return count > 0
+
+
 def mode_products(tensor: Floats, matrices: Sequence[Floats]) -> Floats:
     """Apply one matrix along each axis: (k₁, …, k_d) and matrices (m_j, k_j) give (m₁, …, m_d)."""
     for matrix in reversed(matrices):

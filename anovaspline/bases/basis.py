@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import legendre
 
-from anovaspline.arrays import Floats, Ints, gauss_legendre
+from anovaspline.arrays import Floats, Ints, any_outside, gauss_legendre
 from anovaspline.errors import PluginError
 
 _POINTS = 12  # Derivatives are exact for pieces of lower degree than this.
@@ -61,12 +61,7 @@ def checked_runs(basis: Basis, breaks: Floats, x: Floats, size: int) -> tuple[In
     first, values = basis.evaluate(breaks, x)
     first, values = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(values, float)
     shaped = first.shape == x.shape == values.shape[:1] and values.ndim == 2
-    # Seen as unsigned, a negative index is too large as well.
-    if (
-        not shaped
-        or np.count_nonzero(first.view(np.uint64) > size - values.shape[1])
-        or values.shape[1] > size
-    ):
+    if not shaped or values.shape[1] > size or any_outside(first, 0, size - values.shape[1]):
         raise PluginError(
             f"{basis}.evaluate must return first of shape (n,) and values of shape (n, width), "
             f"with 0 <= first <= size - width. For n = {len(x)} and size = {size} it gave shapes "

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from anovaspline.arrays import Floats, gauss_legendre
+from anovaspline.arrays import Floats, any_outside, gauss_legendre
 from anovaspline.bases.polynomials import evaluate_pieces
 from anovaspline.columns.scales import Scale
 
@@ -173,8 +173,9 @@ class Smooth(Measure):
         t = self.scale.forward(y, self.lower, self.upper)
         values = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]
         if self.scale.bent:
-            values += self.power * self.scale.log_slope(y)
-        if np.count_nonzero(low := y < self.lower) + np.count_nonzero(high := y > self.upper):
+            values += self.scale.log_slope(y, self.power)
+        if any_outside(y, self.lower, self.upper):
+            low, high = y < self.lower, y > self.upper
             values[low] = self.left.log_density(self.lower - y[low])
             values[high] = self.right.log_density(y[high] - self.upper)
         return values
@@ -191,7 +192,7 @@ class Smooth(Measure):
         t, weights = gauss_legendre(edges, order)
         y = self.scale.inverse(t)
         log_density = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]
-        log_density += (self.power - 1) * self.scale.log_slope(y) + np.log(self.scale.unit)
+        log_density += self.scale.log_slope(y, self.power - 1) + np.log(self.scale.unit)
         y_edges = np.r_[self.lower, self.scale.inverse(edges[1:-1]), self.upper]
         return y_edges, y.reshape(-1, order), (weights * np.exp(log_density)).reshape(-1, order)
 

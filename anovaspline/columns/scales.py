@@ -26,10 +26,10 @@ def _forward(
 
 
 @compiled
-def _log_slope(y: Floats, centre: float, unit: float) -> Floats:
+def _log_slope(y: Floats, centre: float, unit: float, power: float) -> Floats:
     slopes = np.empty(len(y))
     for i in range(len(y)):
-        slopes[i] = -0.5 * math.log(1 + min(abs(y[i] - centre) / unit, _HUGE) ** 2)
+        slopes[i] = -power / 2 * math.log(1 + min(abs(y[i] - centre) / unit, _HUGE) ** 2)
     return slopes
 
 
@@ -49,9 +49,11 @@ class Scale:
         """y(t)."""
         return self.centre + self.unit * (np.sinh(t) if self.bent else t)
 
-    def log_slope(self, y: Floats) -> Floats:
-        """log(unit · dt/dy)."""
-        return _log_slope(y, self.centre, self.unit) if self.bent else np.zeros(len(y))
+    def log_slope(self, y: Floats, power: float = 1.0) -> Floats:
+        """power · log(unit · dt/dy)."""
+        if not self.bent:
+            return np.zeros(len(y))
+        return _log_slope(y, self.centre, self.unit, float(power))
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class Design:
         self.axes, self.y, self.n = axes, y, y.shape[1]
         self._runs: dict[int, tuple[Ints, Floats]] = {}
         self._constant: tuple[Ints, Floats] = np.zeros(self.n, dtype=np.int64), np.ones((self.n, 1))
+        self._nothing = self._constant[0], _NO_STEP, self._constant[1]  # An empty `_product`.
 
     def runs(self, j: int) -> tuple[Ints, Floats]:
         """Axis j's runs of non-zero entries."""
@@ -80,9 +81,9 @@ class Design:
 
     def _product(self, term: Subset) -> tuple[Ints, Ints, Floats]:
         """A term's non-zero entries: the first's flat index, the others' steps, and all values."""
-        if len(term) <= 1:
-            first, values = self.runs(term[0]) if term else self._constant
-            return first, np.arange(values.shape[1]) if term else _NO_STEP, values
+        if len(term) == 1:
+            first, values = self.runs(term[0])
+            return first, np.arange(values.shape[1]), values
         first, steps = self._constant[0], _NO_STEP
         for j in term:
             start, values = self.runs(j)
@@ -92,9 +93,10 @@ class Design:
 
     def _arguments(self, term: Subset) -> tuple[Ints, Ints, Floats, Ints, Floats, Ints, Floats]:
         """Any term as three axes: all but its last two as one, and then those two."""
-        middle = self.runs(term[-2]) if len(term) > 1 else self._constant
-        leading, last = self._product(term[:-2]), self.runs(term[-1])
-        return leading + middle + last
+        if len(term) > 2:
+            return self._product(term[:-2]) + self.runs(term[-2]) + self.runs(term[-1])
+        middle = self.runs(term[0]) if len(term) > 1 else self._constant
+        return self._nothing + middle + self.runs(term[-1])
 
     def gather(self, term: Subset, tensor: Floats, out: Floats) -> None:
         """Add Σ_j tensor[j] B_j(y_i) to each out[i]."""
@@ -115,7 +117,9 @@ class Design:
 
 
 def _three_axes(tensor: Floats) -> Floats:
-    return tensor.reshape(-1, tensor.shape[-2] if tensor.ndim > 1 else 1, tensor.shape[-1])
+    if tensor.ndim > 2:
+        return tensor.reshape(-1, *tensor.shape[-2:])
+    return tensor[None] if tensor.ndim == 2 else tensor[None, None]
 
 
 def blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:

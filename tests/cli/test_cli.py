@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import anovaspline as asp
-from anovaspline.cli import main, reading, spool
+from anovaspline.cli import main, reading, spool, writing
 from anovaspline.cli.cells import Spelling
 
 
@@ -195,6 +196,32 @@ def test_a_streamed_file_gives_the_same_model(clean, model_file, tmp_path, monke
     run("fit", tmp_path / name, "-o", tmp_path / "m.nc")
     scores = read(run("score", tmp_path / "m.nc", tmp_path / name))
     assert scores["logpdf"].to_numpy() == pytest.approx(asp.load(model_file).logpdf(clean))
+
+
+def test_a_large_file_is_parsed_once_and_leaves_nothing_behind(clean, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
+    parse, rows = reading.TableFile.parse, []
+    monkeypatch.setattr(
+        reading.TableFile, "parse", lambda *given: rows.append(len(given[1])) or parse(*given)
+    )
+    clean.to_csv(tmp_path / "data.csv", index=False)
+    run("fit", tmp_path / "data.csv")
+    assert (sum(rows), list(scratch.iterdir())) == (len(clean), [])
+
+
+def test_a_temporary_folder_without_room_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
+    with pytest.raises(asp.DataError, match="TMPDIR"), spool.spooled([{"x": np.ones(9)}]):
+        pass
+
+
+def test_written_numbers_read_back_exactly(rng, tmp_path):
+    x = np.r_[rng.normal(size=200) * 10.0 ** rng.integers(-300, 300, 200), 1, -np.inf, np.nan]
+    writing.write_csv([pd.DataFrame({"k": range(len(x)), "x": x})], tmp_path / "out.csv")
+    np.testing.assert_array_equal(np.genfromtxt(tmp_path / "out.csv", delimiter=",")[1:, 1], x)
 
 
 def test_demo_report_and_plugins(model_file, tmp_path, monkeypatch):

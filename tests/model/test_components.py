@@ -102,6 +102,9 @@ def test_importance_and_projection_match_gaussian_information(gaussian):
     graph = model.graph()
     assert graph[["source", "target"]].to_numpy().tolist() == [["x", "y"], ["y", "z"]]
     assert graph["importance"][1] == pytest.approx(divergence, abs=1e-3)
+    quick = model.summary(importance=False)
+    assert quick["importance"].isna().all()
+    assert quick["std"].equals(model.summary()["std"])
     assert smaller.summary().index.tolist() == ["phi(x)", "phi(y)", "phi(z)", "phi(x,y)"]
 
 
