@@ -13,6 +13,7 @@ from anovaspline.columns.ties import tie_tolerance
 from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.field import ROW
 from anovaspline.integrate.kernels import normalise
+from anovaspline.integrate.rowwise import RowSums
 from anovaspline.model.law import Law, patterns
 from anovaspline.model.profile import Profile
 from anovaspline.model.sampling import draw
@@ -116,12 +117,12 @@ def joint_cdf(law: Law, y: Floats, limits: Floats) -> Floats:
             sample = _draws(law, y[:, rows[:1]])[free]
             values[rows] = [(sample <= limits[free, row, None]).all(axis=0).mean() for row in rows]
             continue
+        whole = RowSums(law.space, sizes, len(rows)).at(law.θ, y[:, rows])
         for part in blocks(len(rows), max(int(_CELLS / law.cost(sizes)), 1)):
             exact = Exact(law.field(y[:, rows[part]], sizes), np.inf, conditional=True)
             tables = exact.tables.weighted(exact.tables.splines(law.θ))
-            whole = exact.tree.collect(tables).copy()
             for j, rule in exact.field.rules.items():
                 shares = _shares_below(law.space.axes[j], rule, limits[j, rows[part]])
                 tables[exact.tree.slots[ROW, j]] += np.log(np.maximum(shares, 1e-300)).ravel()
-            values[rows[part]] = np.exp(exact.tree.collect(tables) - whole)
+            values[rows[part]] = np.exp(exact.tree.collect(tables) - whole[part])
     return np.where(values < 1e-200, 0, np.minimum(values, 1))

@@ -14,13 +14,13 @@ from anovaspline.integrate import wide
 from anovaspline.integrate.exact import MAX_CELLS, Exact
 from anovaspline.integrate.field import Evidence, Field
 from anovaspline.integrate.gibbs import Path
+from anovaspline.integrate.integrals import Integrals
 from anovaspline.integrate.tree import Scope
 from anovaspline.space.design import Design, Subset, blocks
 from anovaspline.space.space import Space
 from anovaspline.threads import in_threads
 
 _TOLERANCE = 5e-4  # Between a row's last two rules, the finer of which is used.
-_BLOCK_CELLS = 1 << 23
 _ROW_CELLS = 1 << 24  # A tree larger than this is refined only once.
 _ANNEALING_CELLS = 2e5  # A tree of this size takes about as long as annealing one row.
 
@@ -119,8 +119,7 @@ class Law:
 
     def field(self, y: Floats, sizes: Mapping[int, int]) -> Field:
         """The field over the columns of `sizes`, with each row's other columns as evidence."""
-        near = {a for j in sizes for s in self.space.touching[j] for a in s} - sizes.keys()
-        return Field(self.space, sizes, Evidence.at(self.space, y, near))
+        return Field(self.space, sizes, Evidence.at(self.space, y, self.space.neighbours(sizes)))
 
     def finer(self, sizes: Mapping[int, int]) -> dict[int, int]:
         """The next finer rules, as far as they go."""
@@ -150,13 +149,9 @@ class Law:
             sizes = finer
         return sizes
 
-    def row_blocks(self, y: Floats, sizes: Mapping[int, int]) -> list[slice]:
-        """Blocks of rows whose junction trees fit in memory."""
-        n, cost = y.shape[1], self.cost(sizes)
-        if n * cost > _BLOCK_CELLS and n > 64:
-            # Cliques that no row touches are shared, so more rows may cost much less.
-            cost = Exact(Field(self.space, sizes, Evidence({}, np.ones(64))), np.inf).tree.cost / 64
-        return blocks(n, int(np.clip(_BLOCK_CELLS / cost, 1, 1 << 14)))
+    @cached_property
+    def _integrals(self) -> Integrals:
+        return Integrals(self.space, self.θ, _TOLERANCE)
 
     def _log_sums(self, y: Floats, missing: Sequence[int]) -> Floats:
         """log ∫ of the terms that touch the missing columns. Each row refines its own rule."""
@@ -178,17 +173,11 @@ class Law:
                 ]
             )
 
-        def sums(y: Floats, sizes: dict[int, int]) -> Floats:
-            def block(rows: slice) -> Floats:
-                return Exact(self.field(y[:, rows], sizes), np.inf).log_normalizers(self.θ)
-
-            return np.concatenate(list(in_threads(block, self.row_blocks(y, sizes))))
-
-        values, unsettled = sums(y, sizes), np.arange(y.shape[1])
+        values, unsettled = self._integrals.at(sizes, y), np.arange(y.shape[1])
         limit = max(_ROW_CELLS, 4 * self.cost(sizes))
         while len(unsettled) and (finer := self.finer(sizes)) != sizes and self.cost(finer) < limit:
             sizes, previous = finer, values[unsettled]
-            values[unsettled] = sums(y[:, unsettled], sizes)
+            values[unsettled] = self._integrals.at(sizes, y[:, unsettled])
             unsettled = unsettled[np.abs(values[unsettled] - previous) > _TOLERANCE]
         return values
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats
 from anovaspline.columns.axis import Axis
+from anovaspline.columns.interpolation import Interpolation, is_smooth
 from anovaspline.columns.ties import tie_tolerance
 from anovaspline.integrate.conditional import Conditional
 from anovaspline.integrate.exact import Exact
@@ -72,7 +73,7 @@ class Profile:
         y, axis = law.hide(y, [j]), law.space.axes[j]
         table = np.zeros((y.shape[1], len(cells.points)))
         for missing, rows in patterns(y):
-            near = {a for s in law.space.touching[j] for a in s} - {j}
+            near = law.space.neighbours([j])
             if near.isdisjoint(missing):
                 G = {a: F[1] for a, F in law.space.features(y[:, rows], near).items()}
                 conditional = Conditional.of(law.space, law.θ, j, G, len(rows))
@@ -161,8 +162,6 @@ def _log_ratios(law: Law, j: int, y: Floats, points: Floats) -> Floats:
 
     That is costly, but as smooth as the splines, so on an adaptive axis it is interpolated.
     """
-    from scipy.interpolate import CubicSpline
-
     axis = law.space.axes[j]
 
     def exact(values: Floats) -> Floats:
@@ -171,12 +170,8 @@ def _log_ratios(law: Law, j: int, y: Floats, points: Floats) -> Floats:
         return law.log_integral(rows) - axis.log_base(values)
 
     splines = axis.splines
-    if splines is None or not splines.adaptive or splines.measure.on_integers:
+    if splines is None or not is_smooth(axis):
         return exact(points)
     u = np.linspace(1e-9, 1 - 1e-9, 4 * (len(splines.breaks) - 1) + 33)
-    ratios = CubicSpline(u, np.nan_to_num(exact(splines.coordinate.inverse(u)), neginf=0))(
-        splines.coordinate.forward(points)
-    )
-    if len(axis.atoms):
-        ratios[axis.atom_index(points) >= 0] = exact(axis.atoms)
-    return ratios
+    table = exact(np.r_[splines.coordinate.inverse(u), axis.atoms])
+    return Interpolation(axis, u).at(np.nan_to_num(table, neginf=0), points)

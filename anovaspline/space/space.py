@@ -1,7 +1,7 @@
 """Stone's space 𝒢: a sum of tensor-product spaces, without their redundancy."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -60,6 +60,10 @@ class Space:
             for j in s:
                 terms[j].append(s)
         return terms
+
+    def neighbours(self, columns: Collection[int]) -> set[int]:
+        """The other columns of the terms that touch these."""
+        return {a for j in columns for s in self.touching[j] for a in s}.difference(columns)
 
     @cached_property
     def _reaches(self) -> list[list[int]]:

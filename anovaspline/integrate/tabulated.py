@@ -1,0 +1,100 @@
+"""Integrals for many rows that differ in only one or two columns, read off a table.
+
+Along an adaptive axis, an integral over other columns is as smooth as the splines are.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+
+from anovaspline.arrays import Floats, Ints
+from anovaspline.columns.interpolation import Interpolation
+from anovaspline.integrate.field import Evidence
+from anovaspline.integrate.rowwise import RowSums
+from anovaspline.space.space import Space
+
+_CONVERGENCE = 8  # Through every other node, a cubic spline errs about 16 times more. Trust half.
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated:
+    """`RowSums` at the nodes of the `varying` columns, with those of `fixed` at their values.
+
+    The `space` holds only the terms that touch the free columns. The nodes are `fineness` times
+    as many as most functions need.
+    """
+
+    space: Space
+    θ: Floats
+    sizes: Mapping[int, int]
+    varying: tuple[int, ...]
+    fixed: Mapping[int, float]
+    fineness: int
+
+    @cached_property
+    def _plan(self) -> tuple[dict[int, int], RowSums]:
+        """Each varying column's rule. The first's nodes come as rows, and the second's are kept."""
+        axes, plans = self.space.axes, []
+        for j, *others in permutations(self.varying):
+            # A kept column often joins the tree so late that more nodes cost next to nothing.
+            for boost, worth in ((1, 1.0), (4, 1.5)) if others else ((1, 1.0),):
+                kept = {k: self._size(k, boost) for k in others}
+                rows = len(axes[j].rule(self._size(j)))
+                sums = RowSums(self.space, {**self.sizes, **kept}, rows, tuple(kept))
+                plans.append((sums.cost / worth, {j: self._size(j), **kept}, sums))
+        return min(plans, key=lambda plan: plan[0])[1:]
+
+    def _size(self, j: int, boost: int = 1) -> int:
+        wanted = (32 + 6 * self.space.reach(j)[1]) * max(self.fineness, boost)
+        return min(wanted, self.space.axes[j].largest_size)
+
+    @property
+    def cost(self) -> float:
+        """The cells that it takes to make the table."""
+        return self._plan[1].cost
+
+    def _table(self) -> Floats:
+        """The sums, with an axis for each varying column."""
+        (grid, sums), axes = self._plan, self.space.axes
+        j = next(iter(grid))
+        F, G = axes[j].rule(grid[j]).features
+
+        def evidence(rows: slice) -> Evidence:
+            ones = np.ones(rows.stop - rows.start)
+            features = {k: axes[k].features(value * ones) for k, value in self.fixed.items()}
+            return Evidence(features | {j: (F[rows], G[rows])}, ones / len(ones))
+
+        table = sums.of(self.θ, evidence)
+        for k in sums.keep:
+            table -= np.log(axes[k].rule(grid[k]).weights)
+        return table
+
+    @cached_property
+    def _splines(self) -> list[tuple[dict[int, Interpolation], Floats]]:
+        """The tensor-product splines through all nodes, and through every other one."""
+        table, splines = self._table(), []
+        for step in (1, 2):
+            along, coefficients = {}, table
+            for j, size in self._plan[0].items():
+                axis = self.space.axes[j]
+                u = axis.splines.nodes(size)[0] if axis.splines else np.empty(0)
+                index = np.arange(len(coefficients))
+                used = (index % step == 0) | (index >= len(u) - 1)
+                along[j] = Interpolation(axis, u[used[: len(u)]])
+                coefficients = along[j].coefficients(coefficients[used]).T
+            splines.append((along, coefficients if len(along) == 2 else coefficients.T))
+        return splines
+
+    def at(self, y: Floats, tolerance: float) -> Floats:
+        """The sum at each row of y, or NaN where the table is too coarse for the `tolerance`."""
+        estimates = []
+        for along, coefficients in self._splines:
+            constant: tuple[Ints, Floats] = np.zeros((1, 1), np.int64), np.ones((1, 1))
+            (a, v), (b, w), *_ = [*(along[j].weights(y[j]) for j in along), constant]
+            patches = coefficients[a[:, :, None], b[:, None, :]]
+            estimates.append(np.einsum("nab,na,nb->n", patches, v, w))
+        fine, coarse = estimates
+        return np.where(np.abs(fine - coarse) < _CONVERGENCE * tolerance, fine, np.nan)
