@@ -17,6 +17,7 @@ from anovaspline.integrate.rowwise import RowSums
 from anovaspline.space.space import Space
 
 _CONVERGENCE = 8  # Through every other node, a cubic spline errs about 16 times more. Trust half.
+_SAME_NODE = 1e-5  # A long Gauss rule of a spiky measure repeats nodes, up to rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +82,11 @@ class Tabulated:
             for j, size in self._plan[0].items():
                 axis = self.space.axes[j]
                 u = axis.splines.nodes(size)[0] if axis.splines else np.empty(0)
-                index = np.arange(len(coefficients))
-                used = (index % step == 0) | (index >= len(u) - 1)
-                along[j] = Interpolation(axis, u[used[: len(u)]])
-                coefficients = along[j].coefficients(coefficients[used]).T
+                distinct = np.flatnonzero(np.diff(u, prepend=-1) > _SAME_NODE)
+                used = np.union1d(distinct[::step], distinct[-1:])
+                along[j] = Interpolation(axis, u[used])
+                rows = np.r_[coefficients[used], coefficients[len(u) :]]
+                coefficients = along[j].coefficients(rows).T
             splines.append((along, coefficients if len(along) == 2 else coefficients.T))
         return splines
 
