@@ -13,6 +13,8 @@ from anovaspline.integrate.exact import Exact
 from anovaspline.integrate.kernels import normalise
 from anovaspline.model.law import Law, patterns
 
+_UNRESOLVED = 1e-12  # A junction tree's marginals are not accurate below this.
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -134,7 +136,9 @@ def sketched_marginals(law: Law) -> list[Profile]:
     marginals, profiles = exact.calibrate(law.θ).calibration.marginals, []
     for j, rule in exact.field.rules.items():
         axis, cells = law.space.axes[j], cells_for(law, j, 2)
-        ratios = np.log(marginals[exact.tree.slots[j,]] + 1e-300) - np.log(rule.weights)
+        # Where the base measure is all but empty too, the ratio of two roundings would be wild.
+        masses = np.maximum([marginals[exact.tree.slots[j,]], rule.weights], _UNRESOLVED)
+        ratios = np.log(masses[0] / masses[1])
         table, smooth = np.empty(len(cells.points)), len(rule) - len(axis.atoms)
         table[cells.widths == 0] = ratios[smooth:]
         if axis.splines:

@@ -67,3 +67,11 @@ def test_every_figure_draws_for_every_sort_of_model(mixed, rng):
         ):
             figure.savefig(image := io.BytesIO(), format="raw", dpi=30)
             assert len(set(image.getvalue())) > 20
+
+
+def test_a_marginal_that_ends_in_a_cliff_is_drawn_over_its_histogram(rng):
+    angle = 90 * rng.random(20_000) ** 3
+    model = asp.fit({"angle": angle, "x": rng.normal(size=len(angle))})
+    x, density = model.plot.marginals().axes[0].lines[0].get_data()
+    middle = (x > 10) & (x < 80)
+    assert density[middle] == pytest.approx((x[middle] / 90) ** (-2 / 3) / 270, rel=0.15)
