@@ -1,6 +1,7 @@
 """From a CSV file's text to numbers, dates and labels. Nothing ambiguous is guessed."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
 _NEARLY_NUMBER = (
     "[(<>+−-]?[$€£¥]? ?[+−-]?[.,]?\\d[\\d.,'’ \u00a0\u202f]*(?:[eE][+-]?\\d+)? ?[%$€£¥)-]?"
 )
+_LEVELS_WITH_A_UNIT = 20  # A few doses such as "5 mg" are labels. Many are measurements.
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 _DAY_AND_MONTH = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(?:\d{4}|\d{2})\b"
 _UNCLEAR_CENTURY = r"^\d{1,2}[-/. ]\w+[-/. ][3-7]\d\b"
@@ -57,6 +59,11 @@ def as_text(value: Any) -> Any:
     return f"'{value}" if risky and not re.fullmatch(_NUMBER, value) else value
 
 
+def _composed(text: str) -> str:
+    """Some systems save é as e and an accent."""
+    return unicodedata.normalize("NFC", text)
+
+
 def _present(cells: pd.Series) -> pd.Series:
     return cells.mask(cells.isin(_EMPTY))
 
@@ -77,6 +84,9 @@ class Spelling:
         if not len(seen) or seen[:2000].str.fullmatch(f"{_NEARLY_NUMBER}|{_NUMBER}").mean() >= 0.5:
             return partial(self.numbers, name)
         spellings = seen.drop_duplicates()
+        units = spellings[:2000].str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
+        if (units > _LEVELS_WITH_A_UNIT).any():
+            return partial(self.numbers, name)  # Which refuses them, and says what to do.
         if (twins := spellings[spellings.str.casefold().duplicated(keep=False)]).size:
             first, second = twins[twins.str.casefold() == twins.iloc[0].casefold()][:2]
             raise DataError(
@@ -143,15 +153,14 @@ class Spelling:
 def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
     """A column of labels, which match known `levels` in any letter case."""
     known = [str(level) for level in levels if level is not None]
-    spelt = {as_text(level): level for level in known} | {
-        level.casefold(): level for level in known
-    }
+    spelt = {_composed(form(level)): level for form in (as_text, str.casefold) for level in known}
     text = cells.mask(cells.isin([word for word in _EMPTY if word not in known]))
-    strangers = set(text.dropna().unique()) - set(known)
-    found = {
-        word: match for word in strangers if (match := spelt.get(word, spelt.get(word.casefold())))
-    }
-    return (text.replace(found) if found else text).array
+    found = {}
+    for word in set(text.dropna().unique()) - set(known):
+        composed = _composed(word)
+        if (match := spelt.get(composed, spelt.get(composed.casefold(), composed))) != word:
+            found[word] = match
+    return (text.mask(text.isin(list(found)), text.map(found)) if found else text).array
 
 
 def _remedy(name: str, value: str) -> str:

@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 import tempfile
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,9 @@ SPELLINGS = {
     "title": lambda t: "Survey of 2024\n\n" + t.to_csv(index=False),
     "padded title": lambda t: "Survey;;\n;;\n" + t.to_csv(index=False, sep=";") + ";;\n",
     "blank rows": lambda t: t.to_csv(index=False).replace("\n", "\n\n", 9),
+    "split accents": lambda t: t.to_csv(index=False).replace(
+        "ö", unicodedata.normalize("NFD", "ö"), 9
+    ),
     "NA": lambda t: t.to_csv(index=False, na_rep="NA"),
     "unnamed index": lambda t: t.to_csv(),
     "day first": lambda t: t.to_csv(index=False, date_format="%d.%m.%Y"),
@@ -115,6 +119,7 @@ def test_the_message_names_the_option_that_mends_the_file(
         ("d\n01/02/2024\n03/04/2024\n", [], "--dates day-first"),
         ("d\n13/02/2024\n03/14/2024\n", [], "'03/14/2024'"),
         ("x\n1.5\n2.5\noops\n", [], "data row 3 has 'oops'"),
+        ("x\n" + "".join(f"{k}.5 mm\n" for k in range(30)), [], "data row 1 has '0.5 mm'"),
         ("g\nMale\nmale\nfemale\n", [], "'Male' and 'male'"),
         ("1.5,2.5\n3.5,1.0\n", [], "no header"),
         ("a,a\n1,2\n", [], "More than one column"),
@@ -257,3 +262,9 @@ def test_cells_are_read_as_written(tmp_path, text, dates, expected):
     assert {
         k: [None if pd.isna(v) else v for v in values] for k, values in chunk.items()
     } == expected
+
+
+def test_a_few_amounts_with_a_unit_are_labels(tmp_path):
+    (path := tmp_path / "data.csv").write_text("dose\n" + "5 mg\n10 mg\n10 mg\n" * 100)
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    assert asp.load(tmp_path / "m.nc").pdf({"dose": ["5 mg"]}) == pytest.approx(1 / 3, abs=0.01)
