@@ -81,7 +81,8 @@ class Spelling:
         seen = _present(cells).dropna()
         if len(seen) and seen[:2000].str.fullmatch(_DATE).mean() >= 0.5:
             return partial(self.times, name, self.dates or _date_order(name, seen))
-        if not len(seen) or seen[:2000].str.fullmatch(f"{_NEARLY_NUMBER}|{_NUMBER}").mean() >= 0.5:
+        numeric = f"(?:{_NEARLY_NUMBER}|{_NUMBER})"  # pandas 2.2 needs the group to anchor both.
+        if not len(seen) or seen[:2000].str.fullmatch(numeric).mean() >= 0.5:
             return partial(self.numbers, name)
         spellings = seen.drop_duplicates()
         units = spellings[:2000].str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
