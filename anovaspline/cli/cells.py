@@ -158,8 +158,8 @@ def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
     text = cells.mask(cells.isin([word for word in _EMPTY if word not in known]))
     found = {}
     for word in set(text.dropna().unique()) - set(known):
-        composed = _composed(word)
-        if (match := spelt.get(composed, spelt.get(composed.casefold(), composed))) != word:
+        composed, folded = _composed(word), _composed(word.casefold())
+        if (match := spelt.get(composed, spelt.get(folded, composed))) != word:
             found[word] = match
     return (text.mask(text.isin(list(found)), text.map(found)) if found else text).array
 

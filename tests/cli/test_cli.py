@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import anovaspline as asp
 from anovaspline.cli import main, reading, spool, writing
-from anovaspline.cli.cells import Spelling
+from anovaspline.cli.cells import Spelling, labels
 
 
 def run(*arguments):
@@ -268,3 +268,8 @@ def test_a_few_amounts_with_a_unit_are_labels(tmp_path):
     (path := tmp_path / "data.csv").write_text("dose\n" + "5 mg\n10 mg\n10 mg\n" * 100)
     assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
     assert asp.load(tmp_path / "m.nc").pdf({"dose": ["5 mg"]}) == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_a_label_matches_in_any_case_even_if_folding_splits_its_accents():
+    cells = pd.Series(["Πρωτεΐνη"], dtype="string[pyarrow]")
+    assert list(labels(cells, ["πρωτεΐνη"])) == ["πρωτεΐνη"]
