@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import peers
 from common import process, run_r, skewed_table, timed
+from sklearn.datasets import load_breast_cancer
 
 import anovaspline as asp
 from anovaspline.fitting import solve
@@ -76,13 +77,16 @@ def scoring():
             times[peer],
             timed(model.logpdf, rows, repeats=3)[1],
         )
-        one = [
-            timed(function, rows[:1], repeats=300)[1]
-            for function in (mixture.score_samples, model.logpdf)
-        ]
-        yield row(f"`logpdf`, 1 × {columns}", "mixture", *one)
+        yield one_row(rows, mixture, model)
         draws = [timed(function, 100_000, repeats=2)[1] for function in (vine.sample, model.sample)]
         yield row(f"`sample`, 100,000 × {columns}", "vine", *draws)
+    rows = load_breast_cancer().data
+    yield one_row(rows, peers.GaussianMixture(20, random_state=0).fit(rows), asp.fit(rows))
+
+
+def one_row(rows, mixture, model):
+    times = [timed(f, rows[:1], repeats=300)[1] for f in (mixture.score_samples, model.logpdf)]
+    return row(f"`logpdf`, 1 × {rows.shape[1]}", "mixture", *times)
 
 
 def threads():
