@@ -77,7 +77,29 @@ def test_files_of_every_format_still_open(path):
     assert model.logpdf(expected["rows"]) == pytest.approx(expected["logpdf"], abs=1e-9)
     assert str(model.terms) == expected["terms"]
     assert model.summary()["dimension"].tolist() == pytest.approx(expected["dimensions"])
-    assert np.isfinite(model.logpdf(model.sample(10, seed=0))).all()
+    density = model.condition({name: expected["rows"][name][0] for name in model.given})
+    assert np.isfinite(density.logpdf(density.sample(10, seed=0))).all()
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*-*.nc")), ids=lambda path: path.name)
+def test_saved_files_keep_their_components(path):
+    """Each JSON file holds what the release that saved the model computed from it."""
+    expected, model = json.loads(path.with_suffix(".json").read_text()), asp.load(path)
+    assert (model.loglik, model.diagnostics.method) == (expected["loglik"], expected["method"])
+    contributions = model.contributions(expected["rows"])
+    for term, values in expected["contributions"].items():
+        assert contributions.sel(term=term).values == pytest.approx(values, abs=1e-9)
+    for measure, components in expected["components"].items():
+        found = model.components(3, measure)
+        assert found.keys() == components.keys()
+        for term, values in components.items():
+            assert found[term].values.ravel() == pytest.approx(values, abs=1e-8)
+    # A standard error is an average over draws, and an importance is a refit.
+    for term, values in expected["standard errors"].items():
+        errors = model.component(*term.split("*"), grid=3).phi_stderr
+        assert errors.values.ravel() == pytest.approx(values, rel=0.1, abs=1e-6)
+    importances = model.summary()["importance"].dropna().to_dict()
+    assert importances == pytest.approx(expected["importances"], abs=2e-3)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
