@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +21,8 @@ OTHER, MISSING = "(other)", "(missing)"
 UNSEEN = -1.0
 DAY = 86_400.0
 ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d*)$"  # The end of a time with a zone.
+_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
+_NANOSECOND_YEARS = range(1678, 2262)  # The whole years that 64 bits of nanoseconds reach.
 
 _INFERRED: dict[str, Storage] = {
     "integer": "integer",
@@ -99,18 +102,20 @@ class Codec:
         """Floats as an array of the column's own type."""
         if self.labels:
             labels = pd.Series(self.labels)
+            if self.labels[-1] is None and pd.api.types.infer_dtype(self.labels) == "integer":
+                # Beside the empty level pandas made the integers floats, which merges large ones.
+                labels = pd.Series(self.labels[:-1]).convert_dtypes().reindex(labels.index)
             values = labels.array.take(np.nan_to_num(y, nan=-1).astype(int), allow_fill=True)
             if self.storage in ("category", "ordered"):
                 return pd.Categorical(values, labels.dropna(), ordered=self.storage == "ordered")
             return as_array(pd.Series(values))
         if self.storage in ("datetime", "timedelta"):
-            span = pd.to_timedelta(_to_int64(y * 1e6), unit="us").where(np.isfinite(y))
+            # NumPy keeps the unit, where pandas 2 would go through nanoseconds and overflow.
+            span = _to_int64(y * 1e6).astype("timedelta64[us]")
+            span[~np.isfinite(y)] = np.timedelta64("NaT", "us")
             if self.storage == "timedelta":
-                return span.array
-            utc = span + pd.Timestamp(0).as_unit("us")
-            return (
-                utc.tz_localize("UTC").tz_convert(self.timezone) if self.timezone else utc
-            ).array
+                return pd.TimedeltaIndex(span).array
+            return pd.DatetimeIndex(_EPOCH + span, tz="UTC").tz_convert(self.timezone).array
         return y
 
     def coordinates(self, y: Floats) -> Any:
@@ -154,15 +159,10 @@ class Codec:
             series = ("<" + series.astype(str) + ">").where(series.notna()).astype(object)
         if self.storage == "datetime":
             expected = "a date, such as 2024-12-31"
-            zoned = series.dtype.kind != "M" and series.astype(str).str.contains(ZONED).any()
-            parsed = pd.to_datetime(series, errors="coerce", format="ISO8601", utc=bool(zoned))
-            if parsed.dt.tz is None:  # A time without a zone is read on the column's own clock.
-                zone = self.timezone or "UTC"
-                parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
-            parsed = (parsed - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(seconds=1)
+            parsed = _seconds_since_epoch(series, self.timezone or "UTC")
         elif self.storage == "timedelta":
             expected = "a duration"
-            parsed = pd.to_timedelta(series, errors="coerce") / pd.Timedelta(seconds=1)
+            parsed = pd.Series(pd.to_timedelta(series, errors="coerce").to_numpy() / _SECOND)
         else:
             expected = "a number"
             parsed = pd.to_numeric(series.astype(object), errors="coerce")
@@ -173,6 +173,27 @@ class Codec:
                 "Correct it, or leave the cell empty."
             )
         return parsed.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _seconds_since_epoch(times: pd.Series, zone: str) -> pd.Series:
+    """Return times, or their ISO 8601 text, as seconds since 1970 in UTC, and NaN for all else.
+
+    A time without a zone of its own is read on the clock of `zone`.
+    """
+    zoned = times.dtype.kind != "M" and times.astype(str).str.contains(ZONED).any()
+    parsed = pd.to_datetime(times, errors="coerce", format="ISO8601", utc=bool(zoned))
+    if parsed.dt.tz is None:
+        parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
+    seconds = pd.Series((parsed.dt.tz_convert(None).to_numpy() - _EPOCH) / _SECOND)
+    # pandas 2 parses text and Python's dates into nanoseconds, and so leaves distant ones unread.
+    for row, cell in times[parsed.isna() & times.notna()].items():
+        try:
+            time = pd.Timestamp(datetime.fromisoformat(str(cell)))
+        except ValueError:
+            break  # The caller refuses the column at this cell.
+        if time.year not in _NANOSECOND_YEARS:
+            seconds[row] = (time if time.tz else time.tz_localize(zone, ambiguous=True)).timestamp()
+    return seconds
 
 
 def _spelling(label: Any) -> str:

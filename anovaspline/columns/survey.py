@@ -13,6 +13,7 @@ import pandas as pd
 from anovaspline.arrays import Floats
 from anovaspline.columns.encoding import Codec, Storage, factorize, storage_of
 from anovaspline.columns.kinds import Categorical, Continuous, Kind, plain
+from anovaspline.columns.levels import merge_levels
 from anovaspline.columns.tables import Chunk, Source, length
 from anovaspline.errors import DataError, TooLargeError
 
@@ -60,25 +61,38 @@ def _multiplier(chunk: Chunk, name: str | None) -> Floats:
 
 @dataclass(frozen=True)
 class Survey:
-    """Totals that merge across chunks. Labels are counted in complete rows only."""
+    """Totals that merge across chunks. Labels are counted in complete rows only.
+
+    `listings` holds each distinct list of levels that a categorical column's chunks declare, and
+    `zones` the time zone of each column's first time. Both come from the rows themselves, because
+    the empty frame with which dask describes a table can lack them.
+    """
 
     rows: int
     incomplete: int
     empty: Counter[str]
     storages: dict[str, set[Storage]]
     labels: dict[str, Counter[Any]]
+    listings: dict[str, list[tuple[Any, ...]]]
+    zones: dict[str, str | None]
     largest_weight: float
 
     def merge(self, other: "Survey") -> "Survey":
         labels = dict(other.labels)
         for name, seen in self.labels.items():
             labels[name] = seen if len(seen) > _MAX_LABELS else seen + labels.get(name, Counter())
+        listings = {
+            name: list(dict.fromkeys(listed + other.listings[name]))
+            for name, listed in self.listings.items()
+        }
         return Survey(
             self.rows + other.rows,
             self.incomplete + other.incomplete,
             self.empty + other.empty,
             {name: found | other.storages[name] for name, found in self.storages.items()},
             labels,
+            listings,
+            other.zones | self.zones,
             max(self.largest_weight, other.largest_weight),
         )
 
@@ -93,9 +107,15 @@ def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk:
     incomplete = np.zeros(length(chunk), dtype=bool)
     empty: Counter[str] = Counter()
     storages: dict[str, set[Storage]] = {}
+    listings: dict[str, list[tuple[Any, ...]]] = {name: [] for name in kinds}
+    zones: dict[str, str | None] = {}
     for name, kind in kinds.items():
         blank = np.asarray(pd.isna(chunk[name]))
         storages[name] = set() if blank.all() else {storage_of(name, chunk[name])}
+        if storages[name] & {"category", "ordered"}:
+            listings[name].append(tuple(map(plain, chunk[name].categories)))
+        if "datetime" in storages[name]:
+            zones[name] = _zone_name(chunk[name][blank.argmin()])
         if blank.any() and not (isinstance(kind, Categorical) and kind.missing_level):
             empty[name] = int(counts[blank].sum())
             incomplete |= blank
@@ -114,6 +134,8 @@ def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk:
         +empty,
         storages,
         labels,
+        listings,
+        zones,
         float(weights[~incomplete].max(initial=0)),
     )
 
@@ -132,11 +154,10 @@ def survey(
         )
     if (complete := found.rows - found.incomplete) < 2:
         raise DataError(f"The table has {complete} complete rows. A density needs at least 2.")
-    head = source.head()
-    return [_codec(name, kind, found, head[name]) for name, kind in kinds.items()], found
+    return [_codec(name, kind, found) for name, kind in kinds.items()], found
 
 
-def _codec(name: str, kind: Kind | None, found: Survey, values: Any) -> Codec:
+def _codec(name: str, kind: Kind | None, found: Survey) -> Codec:
     storages = found.storages[name] or {"text"}
     if len(storages) > 1 and storages != {"float", "integer"}:
         raise DataError(f"Column {name!r} mixes {sorted(storages)} values. Give it one type.")
@@ -145,14 +166,15 @@ def _codec(name: str, kind: Kind | None, found: Survey, values: Any) -> Codec:
         if kind is None and storage == "text":
             _check_text(name, found.labels[name])
         declared = kind if isinstance(kind, Categorical) else Categorical()
-        order = values.dtype.categories if storage in ("category", "ordered") else ()
-        kind = _with_levels(name, declared, found.labels[name], [plain(v) for v in order])
-    zone = getattr(pd.Series(values[:1]).infer_objects().dtype, "tz", None)
-    return Codec(name, kind or Continuous(), storage, None if zone is None else _zone_name(zone))
+        order = merge_levels(name, found.listings[name], ordered=storage == "ordered")
+        kind = _with_levels(name, declared, found.labels[name], order)
+    return Codec(name, kind or Continuous(), storage, found.zones.get(name))
 
 
-def _zone_name(zone: Any) -> str:
-    """A time zone as text that pandas reads back: its IANA name, a fixed offset, or else UTC."""
+def _zone_name(time: Any) -> str | None:
+    """Name a time's zone so that pandas reads it back: by IANA name, fixed offset, or else UTC."""
+    if (zone := getattr(time, "tzinfo", None)) is None:
+        return None
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(name)
     offset = zone.utcoffset(None)

@@ -1,6 +1,7 @@
 """Any supported table as named columns, and a pass over its rows in chunks."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from anovaspline.columns.foreign import from_arrow, from_polars
 from anovaspline.errors import DataError
 from anovaspline.threads import in_threads
 
@@ -17,6 +19,8 @@ Chunk: TypeAlias = dict[str, Any]  # One-dimensional NumPy or pandas arrays of o
 _Out = TypeVar("_Out")
 
 CHUNK_ROWS = 1 << 17
+# The column in which Arrow keeps a pandas index that had no name. It numbers rows, and is not data.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @runtime_checkable
@@ -63,7 +67,7 @@ def library_of(data: object) -> str:
 
 def as_chunk(data: Any) -> Chunk:
     """The columns of an in-memory table, by name as text. Nothing is copied that need not be."""
-    pairs = [(str(name), as_array(values)) for name, values in _named_columns(data)]
+    pairs = [(str(name), _column(str(name), values)) for name, values in _named_columns(data)]
     chunk = dict(pairs)
     if len(chunk) < len(pairs):
         name = Counter(name for name, _ in pairs).most_common(1)[0][0]
@@ -83,14 +87,19 @@ def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
     library = library_of(data)
     if library == "xarray" and hasattr(data, "data_vars"):
         return ((name, variable.to_numpy()) for name, variable in data.data_vars.items())
-    if library in ("polars", "pyarrow"):
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        named = zip(data.column_names, data.columns, strict=True)
+        return (pair for pair in named if not _UNNAMED_INDEX.fullmatch(pair[0]))
+    if library == "pyarrow" and hasattr(data, "null_count"):
+        return [("x0", data)]
+    if library == "polars":
         import narwhals as nw
 
         table = nw.from_native(data, allow_series=True, pass_through=True)
         table = table.collect() if isinstance(table, nw.LazyFrame) else table
         if isinstance(table, nw.Series | nw.DataFrame):
             columns = [table] if isinstance(table, nw.Series) else table.iter_columns()
-            return ((series.name or "x0", _from_narwhals(series)) for series in columns)
+            return ((series.name or "x0", series.to_native()) for series in columns)
     if isinstance(data, pd.Series | pd.Index):
         return [("x0" if data.name is None else data.name, data)]
     if isinstance(data, list | tuple) and data and not np.isscalar(data[0]):
@@ -110,6 +119,17 @@ def _positional(name: Any) -> Any:
     return f"x{name}" if isinstance(name, int) else name
 
 
+def _column(name: str, values: Any) -> Any:
+    """Return a column of any library as an array of NumPy's or of pandas' own types."""
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        values = as_array(values).__arrow_array__()
+    if library_of(values) == "pyarrow" and hasattr(values, "null_count"):
+        values = from_arrow(name, values)
+    elif library_of(values) == "polars":
+        values = from_polars(values)
+    return as_array(values)
+
+
 def as_array(values: Any) -> Any:
     """A NumPy array, or a pandas array for the types that NumPy lacks."""
     if isinstance(values, pd.Series | pd.Index):
@@ -123,19 +143,3 @@ def as_array(values: Any) -> Any:
     if isinstance(values, list | tuple):
         return as_array(pd.Series(values))  # Unlike NumPy, this keeps NaN among text as missing.
     return np.atleast_1d(values)
-
-
-def _from_narwhals(series: Any) -> Any:
-    import narwhals as nw
-
-    if series.dtype == nw.Categorical or series.dtype == nw.Enum:
-        # to_numpy would turn the nulls of a pyarrow dictionary into real categories.
-        levels = series.cat.get_categories().to_list() if series.dtype == nw.Enum else None
-        ordered = nw.is_ordered_categorical(series)
-        return pd.Categorical(series.to_list(), categories=levels, ordered=ordered)
-    if series.dtype.is_integer() and series.null_count():
-        return pd.array(series.to_list(), dtype="Int64")
-    if series.dtype == nw.Datetime and series.dtype.time_zone:
-        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
-        return pd.DatetimeIndex(utc, tz="UTC").tz_convert(series.dtype.time_zone).array
-    return series.to_numpy()
