@@ -2,19 +2,28 @@
 
 The state is a tree of JSON values whose arrays lie in one run of bytes. Reading it builds only the
 classes listed here and registered plugins, so a file cannot run code.
+
+The netCDF library never sees the user's path: Python moves the bytes to and from it. The library
+would fetch a path that looks like a URL, and take a backslash for a separator. It is also unsafe
+in threads, so every call to it holds the lock under which xarray reads and writes values.
 """
 
 import dataclasses
+import errno
 import hashlib
 import json
 import os
 import re
-import threading
+import tempfile
+from pathlib import Path
 from typing import Any
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.backends.file_manager import DummyFileManager
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
 
 from anovaspline import __version__, registry
 from anovaspline.bases import Basis
@@ -31,7 +40,6 @@ from anovaspline.terms import label
 
 FORMAT_VERSION = 1
 _GRID_CELLS = 2_000_000
-_LOCK = threading.Lock()  # The netCDF library is not safe in threads.
 
 # These names and their fields are the format. A change to either needs a migration in `load`.
 _CLASSES: dict[str, Any] = {
@@ -129,38 +137,68 @@ def _checksum(text: str, heap: bytes | bytearray) -> str:
     return hashlib.sha256(text.encode() + heap).hexdigest()
 
 
-def save(record: Record, path: str | os.PathLike[str]) -> None:
-    """Write a record."""
+def _netcdf(record: Record) -> bytes:
+    """Return the whole content of a record's file."""
     heap = bytearray()
     text = json.dumps(_pack(record, heap))
-    dataset = _gridded(record).assign_attrs(
+    gridded = _gridded(record).assign_attrs(
         anovaspline_format=FORMAT_VERSION,
         anovaspline_version=__version__,
         anovaspline_checksum=_checksum(text, heap),
     )
-    state = {"tree": np.frombuffer(text.encode(), np.uint8), "heap": np.frombuffer(heap, np.uint8)}
-    with _LOCK, replacing(path) as draft:
-        dataset.to_netcdf(draft, engine="netcdf4")
-        group = xr.Dataset({name: (f"{name}_byte", values) for name, values in state.items()})
-        group.to_netcdf(
-            draft,
-            mode="a",
-            group="anovaspline",
-            engine="netcdf4",
-            encoding={"tree": {"zlib": True}},
-        )
+    state = xr.Dataset(
+        {
+            "tree": ("tree_byte", np.frombuffer(text.encode(), np.uint8), {}, {"zlib": True}),
+            "heap": ("heap_byte", np.frombuffer(heap, np.uint8)),
+        }
+    )
+    # The library can build a file in memory too, but could never add to that file afterwards.
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder, "model.nc")
+        try:
+            _write_groups(scratch, {None: gridded, "anovaspline": state})
+        except (RuntimeError, OSError) as error:  # The library does not pass on the true cause.
+            raise OSError(
+                errno.EIO,
+                f"its draft in {str(scratch.parent.parent)!r} met a full disk or a limit on the "
+                "size of files (TMPDIR chooses that folder)",
+            ) from error
+        return scratch.read_bytes()
+
+
+def _write_groups(path: Path, groups: dict[str | None, xr.Dataset]) -> None:
+    """Write each dataset as a group of a new file. The root group has the name `None`."""
+    # `to_netcdf` would release the lock while it defines variables, so the stores are opened
+    # here, and told not to take the lock a second time.
+    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as root:
+        manager = DummyFileManager(root)
+        for name, dataset in groups.items():
+            store = NetCDF4DataStore(manager, name, "w", lock=False)  # type: ignore[no-untyped-call]
+            dataset.dump_to_store(store)
+
+
+def save(record: Record, path: str | os.PathLike[str]) -> None:
+    """Write a record, or raise an `OSError` and leave any earlier file as it was."""
+    try:
+        content = _netcdf(record)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    except OSError as error:
+        if error.errno is None:  # It is not the system's error, and has its own advice.
+            raise
+        raise OSError(
+            error.errno,
+            f"The model could not be saved to {os.fspath(path)!r}: {error.strerror}. Any earlier "
+            "file there is unchanged. Make room, or choose a folder that can be written to.",
+        ) from None
 
 
 def load(path: str | os.PathLike[str]) -> Record:
     """Read a record."""
-    import netCDF4
-
-    with open(
-        path, "rb"
-    ) as file:  # Bytes, since the netCDF library would fetch a path that is a URL.
+    with open(path, "rb") as file:
         content = file.read()
     try:
-        with _LOCK, netCDF4.Dataset("model", memory=content) as root:
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset("model", memory=content) as root:
             if (version := int(root.anovaspline_format)) > FORMAT_VERSION:
                 raise DataError(
                     f"{os.fspath(path)!r} has format {version}, and this version of anovaspline "

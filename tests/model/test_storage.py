@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -107,13 +109,88 @@ def test_a_killed_save_leaves_the_earlier_file_whole(saved, tmp_path):
     target = tmp_path / "model.nc"
     target.write_bytes(saved.read_bytes())
     code = """
-import os, signal, sys, xarray, anovaspline as asp
-write = xarray.Dataset.to_netcdf
-xarray.Dataset.to_netcdf = lambda *a, **k: (write(*a, **k), os.kill(os.getpid(), signal.SIGKILL))
+import os, pathlib, signal, sys, anovaspline as asp
+write = pathlib.Path.write_bytes
+def write_half(path, content):
+    write(path, content[: len(content) // 2])
+    os.kill(os.getpid(), signal.SIGKILL)
+pathlib.Path.write_bytes = write_half
 asp.load(sys.argv[1]).save(sys.argv[1])
 """
     assert python(code, target).returncode == -signal.SIGKILL
     assert target.read_bytes() == saved.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def test_a_save_past_the_file_size_limit_is_one_clear_error(saved, tmp_path):
+    target = tmp_path / "model.nc"
+    target.write_bytes(b"earlier")
+    code = """
+import resource, sys, anovaspline as asp
+model = asp.load(sys.argv[1])
+model.components(2)  # The compiled kernels are cached in files too.
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+model.save(sys.argv[2])
+"""
+    result = python(code, saved, target, text=True)
+    assert (result.returncode, result.stderr.count("Traceback")) == (1, 1)
+    assert f"could not be saved to '{target}'" in result.stderr
+    assert "a limit on the size of files" in result.stderr
+    assert (list(tmp_path.iterdir()), target.read_bytes()) == ([target], b"earlier")
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "kind"),
+    [("write_bytes", errno.ENOSPC, OSError), ("touch", errno.EACCES, PermissionError)],
+)
+def test_a_refused_write_names_the_file_and_the_cause(
+    gaussian, tmp_path, monkeypatch, step, code, kind
+):
+    def refuse(path, *_):
+        raise OSError(code, os.strerror(code), str(path))
+
+    target = tmp_path / "model.nc"
+    target.write_bytes(b"earlier")
+    monkeypatch.setattr(Path, step, refuse)
+    with pytest.raises(kind, match=rf"model\.nc': {os.strerror(code)}") as caught:
+        gaussian[1].save(target)
+    assert caught.value.errno == code
+    assert (list(tmp_path.iterdir()), target.read_bytes()) == ([target], b"earlier")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a backslash is a separator")
+@pytest.mark.parametrize("name", ["a\\b.nc", "a\\b/模型 #1.nc"])
+def test_any_path_that_the_system_accepts_will_do(gaussian, tmp_path, name):
+    table, model = gaussian
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    model.save(path)
+    assert np.array_equal(asp.load(path).logpdf(table[:5]), model.logpdf(table[:5]))
+
+
+def test_saving_and_loading_while_another_thread_reads_through_xarray(tmp_path):
+    code = """
+import sys, threading, numpy as np, xarray as xr, anovaspline as asp
+from concurrent.futures import ThreadPoolExecutor
+values, done = np.random.default_rng(0).normal(size=50_000), threading.Event()
+xr.Dataset({"v": ("i", values)}).to_netcdf(sys.argv[1], encoding={"v": {"zlib": True}})
+model, dataset = asp.fit(values[:200]), xr.open_dataset(sys.argv[1], cache=False)
+
+def read():
+    while not done.is_set():
+        assert np.array_equal(dataset["v"].values, values)
+
+with ThreadPoolExecutor(1) as pool:
+    reader = pool.submit(read)
+    try:
+        for _ in range(25):
+            model.save(sys.argv[2])
+            assert asp.load(sys.argv[2]).loglik == model.loglik
+    finally:
+        done.set()
+    reader.result()
+"""
+    result = python(code, tmp_path / "other.nc", tmp_path / "model.nc", text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_newer_format_and_a_foreign_file_are_clear_errors(saved, tmp_path):
