@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.sparse import csgraph
 
 from anovaspline.plot import style
 from anovaspline.plot.style import DATA, FIT, INK, RAISE, Page, literal, positions
@@ -13,17 +14,28 @@ from anovaspline.plot.style import DATA, FIT, INK, RAISE, Page, literal, positio
 _BARS = 14
 
 
+def _circle_order(columns: Sequence[str], edges: pd.DataFrame) -> list[str]:
+    """Return the columns in depth-first order along the spanning forest of the strongest pairs."""
+    position = {name: j for j, name in enumerate(columns)}
+    strongest_first = edges.sort_values("importance", ascending=False, kind="stable")
+    # The forest depends only on the ranks. They start at 1, since SciPy reads 0 as no edge.
+    ranks = np.zeros((len(columns), len(columns)))
+    for rank, (source, target, _) in enumerate(strongest_first.itertuples(index=False), 1):
+        ranks[position[source], position[target]] = rank
+    forest = csgraph.minimum_spanning_tree(ranks)
+    order: list[int] = []
+    for root in range(len(columns)):
+        if root not in order:
+            order.extend(csgraph.depth_first_order(forest, root, directed=False)[0])
+    return [columns[j] for j in order]
+
+
 def draw_graph(columns: Sequence[str], edges: pd.DataFrame) -> Page:
     """The columns on a circle, joined in proportion to the square root of each pair's importance.
 
     Neighbours on the circle are strongly joined, and no label can hide another.
     """
-    import networkx as nx
-
-    graph = nx.Graph()
-    graph.add_nodes_from(columns)
-    graph.add_weighted_edges_from(edges.itertuples(index=False))
-    order = list(nx.dfs_preorder_nodes(nx.maximum_spanning_tree(graph)))
+    order = _circle_order(columns, edges)
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = dict(zip(order, np.c_[np.cos(angles), np.sin(angles)], strict=True))
     size = float(np.clip(4 + 0.13 * len(order), 5, 14))

@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+
+from anovaspline.plot.fonts import add_fallbacks
 
 INK, FIT, RAISE, DATA = "#27303a", "#2166ac", "#b2182b", "#c9ced6"
 _MAX_TICKS = 12
@@ -31,6 +35,11 @@ class Page(Figure):
     def __init__(self, width: float, height: float) -> None:
         super().__init__(figsize=(width, height), layout="constrained")
 
+    def draw(self, renderer: RendererBase) -> None:
+        """Draw the figure, with other installed fonts for the characters that its own lacks."""
+        add_fallbacks(self.findobj(Text))
+        super().draw(renderer)
+
     def _repr_png_(self) -> bytes:
         import io
 
@@ -42,7 +51,10 @@ class Page(Figure):
         """Open the figure in a window."""
         from matplotlib import pyplot
 
-        pyplot.figure(self)
+        # Before matplotlib 3.11, pyplot gives a window only to a figure that it asked for itself,
+        # so this one is the answer to such a request. Any earlier window of its own goes first.
+        pyplot.close(self)
+        pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
         pyplot.show()
 
 

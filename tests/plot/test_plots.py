@@ -2,9 +2,14 @@ import io
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager, pyplot
 
 import anovaspline as asp
+from anovaspline.plot.figures import draw_graph
 
 
 class Page(HTMLParser):
@@ -75,3 +80,56 @@ def test_a_marginal_that_ends_in_a_cliff_is_drawn_over_its_histogram(rng):
     x, density = model.plot.marginals().axes[0].lines[0].get_data()
     middle = (x > 10) & (x < 80)
     assert density[middle] == pytest.approx((x[middle] / 90) ** (-2 / 3) / 270, rel=0.15)
+
+
+def test_the_graph_puts_strongly_joined_columns_side_by_side():
+    pairs = [("a", "b", 0.01), ("a", "d", 0.9), ("d", "f", 0.5), ("b", "f", 0.7), ("c", "g", 0.0)]
+    edges = pd.DataFrame(pairs, columns=["source", "target", "importance"])
+    names = [text.get_text() for text in draw_graph(list("abcdefg"), edges).axes[0].texts]
+    assert names == list("adfbcge")
+
+
+def test_show_hands_the_figure_to_pyplot_once(gaussian, monkeypatch):
+    shown = []
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(pyplot, "show", lambda: shown.append(pyplot.gcf()))
+    figure = gaussian[1].plot.selection()
+    assert not pyplot.get_fignums()
+    figure.show()
+    figure.show()
+    assert (shown, len(pyplot.get_fignums())) == ([figure, figure], 1)
+    pyplot.close(figure)
+
+
+def write_font(path, characters):
+    """Write a font that draws each of the characters as a triangle."""
+    pen = TTGlyphPen(None)
+    pen.moveTo((0, 0))
+    pen.lineTo((400, 800))
+    pen.lineTo((800, 0))
+    pen.closePath()
+    glyphs = dict.fromkeys([".notdef", "triangle"], pen.glyph())
+    font = FontBuilder(1000)
+    font.setupGlyphOrder(list(glyphs))
+    font.setupCharacterMap(dict.fromkeys(map(ord, characters), "triangle"))
+    font.setupGlyf(glyphs)
+    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (900, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": path.stem, "styleName": "Regular"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(path)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_names_and_levels_in_other_scripts_use_installed_fonts(rng, tmp_path, monkeypatch):
+    manager = font_manager.fontManager
+    monkeypatch.setattr(manager, "ttflist", list(manager.ttflist))
+    for family, characters in (("Han", "身高男女"), ("Hangul", "성별")):
+        write_font(tmp_path / f"{family}.ttf", characters)
+        manager.addfont(tmp_path / f"{family}.ttf")
+    table = {"身高": rng.normal(size=200), "성별": rng.choice(["男", "女"], 200)}
+    plot = asp.fit(table, 2).plot
+    for figure in (plot.components(), plot.graph(), plot.marginals()):
+        figure.savefig(io.BytesIO(), format="raw", dpi=30)
+    assert figure.axes[0].title.get_fontfamily()[0] == "sans-serif"
