@@ -103,27 +103,39 @@ class Registry:
             raise PluginError(f"The plugin {name!r} is faulty: {error}") from error
         for hook, classes in supplied.items():
             self.classes[_HOOKS[hook]].update(classes)
-        found = [tuple(supplied.get(hook, ())) for hook in _HOOKS]
+        found = [tuple(supplied[hook]) for hook in _HOOKS]
         self.plugins.append(PluginInfo(name, found[0], found[1], found[2]))
 
-    def _supplied(self, plugin: object) -> dict[str, Mapping[str, type]]:
-        supplied = {}
-        for caller in self.manager.get_hookcallers(plugin) or ():
-            if caller.name not in _HOOKS:
-                raise PluginError(f"{caller.name!r} is not a hook. Use one of {list(_HOOKS)}.")
-            supplied[caller.name] = classes = getattr(plugin, caller.name)()
-            kind = _HOOKS[caller.name]
+    def _supplied(self, plugin: object) -> dict[str, dict[str, type]]:
+        """Call each of a plugin's hook functions, and return its checked classes by hook.
+
+        A function marked with ``specname=`` has a name of its own, so one hook can have several.
+        """
+        implementations = {
+            implementation: caller.name
+            for caller in self.manager.get_hookcallers(plugin) or ()
+            for implementation in caller.get_hookimpls()
+            if implementation.plugin is plugin
+        }
+        if not implementations:
+            raise PluginError(f"it has no hook. Mark one of {list(_HOOKS)} with @asp.hookimpl.")
+        supplied: dict[str, dict[str, type]] = {hook: {} for hook in _HOOKS}
+        for implementation, hook in implementations.items():
+            if hook not in _HOOKS:
+                if implementation.optionalhook:  # It is meant for another release.
+                    continue
+                raise PluginError(f"{hook!r} is not a hook. Use one of {list(_HOOKS)}.")
+            classes, kind = implementation.function(), _HOOKS[hook]
             if not isinstance(classes, Mapping):
-                raise PluginError(f"{caller.name} must return a dict from name to class.")
+                raise PluginError(f"{hook} must return a dict from name to class.")
             for key, cls in classes.items():
                 if not (isinstance(cls, type) and issubclass(cls, kind)):
                     raise PluginError(f"{key!r} must be a subclass of asp.{kind.__name__}.")
                 if not dataclasses.is_dataclass(cls):
                     raise PluginError(f"{key!r} needs @dataclass(frozen=True).")
-                if key in self.classes[kind]:
+                if key in self.classes[kind] or key in supplied[hook]:
                     raise PluginError(f"the name {key!r} is taken. Choose another.")
-        if not supplied:
-            raise PluginError(f"it has no hook. Mark one of {list(_HOOKS)} with @asp.hookimpl.")
+                supplied[hook][key] = cls
         return supplied
 
 

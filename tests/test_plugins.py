@@ -130,3 +130,30 @@ def test_the_other_checks_say_what_is_wrong():
         testing.check_penalty(Scalar)
     with pytest.raises(asp.PluginError, match="frozen=True"):
         testing.check_basis(Loose)
+
+
+def test_hooks_may_have_other_names_and_may_be_optional():
+    class Plugin:
+        @asp.hookimpl(specname="anovaspline_bases")
+        def first(self):
+            return {"powers": Powers}
+
+        @asp.hookimpl(specname="anovaspline_bases")
+        def second(self):
+            return {"monomials": Powers}
+
+        @asp.hookimpl(optionalhook=True)
+        def anovaspline_of_a_later_release(self, argument):
+            raise AssertionError("An unknown hook must not be called.")
+
+    asp.register(Plugin(), "mine")
+    assert asp.plugins()[-1] == registry.PluginInfo("mine", bases=("powers", "monomials"))
+    assert registry.find(asp.Basis, "monomials") is Powers
+
+
+def test_two_functions_of_one_plugin_may_not_claim_one_name():
+    mark = asp.hookimpl(specname="anovaspline_bases")
+    twice = SimpleNamespace(a=mark(lambda: {"x": Powers}), b=mark(lambda: {"x": Powers}))
+    with pytest.raises(asp.PluginError, match="'x' is taken"):
+        asp.register(twice)
+    assert not registry._loaded().manager.is_registered(twice)
