@@ -3,13 +3,29 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from anovaspline.arrays import Floats
-from anovaspline.columns.tables import as_chunk
+from anovaspline.columns.tables import as_chunk, length, library_of
 from anovaspline.errors import DataError
 from anovaspline.fitting import fit
+
+
+def _checked_weights(sample_weight: Any, rows: int) -> Floats:
+    """Return one finite weight for each row. None may be negative, and some must be positive."""
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise DataError(
+            f"sample_weight has shape {weights.shape}, where X has {rows} rows. "
+            "Give one weight for each row."
+        )
+    if (weights < 0).any():
+        raise DataError(f"sample_weight includes {weights.min()}. Weights must be zero or more.")
+    if not weights.any():
+        raise DataError("Every sample weight is zero. Give some row a positive weight.")
+    return weights
 
 
 class LogSplineDensity(DensityMixin, BaseEstimator):
@@ -60,9 +76,7 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
         """
         table, options = self._table(X, reset=True), self.get_params(deep=False)
         if sample_weight is not None:
-            weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
-            if not weights.any():
-                raise DataError("Every sample weight is zero. Give some row a positive weight.")
+            weights = _checked_weights(sample_weight, length(as_chunk(table)))
             options["weights" if (weights % 1).any() else "counts"] = weights
         self.model_ = fit(table, **options)
         return self
@@ -72,9 +86,14 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         return self.model_.logpdf(self._table(X, reset=False))
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log density of the rows."""
-        return float(np.mean(self.score_samples(X)))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density of the rows, weighted by `sample_weight` if that is given."""
+        scores = self.score_samples(X)
+        if sample_weight is None:
+            return float(np.mean(scores))
+        weights = _checked_weights(sample_weight, len(scores))
+        # A row without weight is absent, even if its log density is −inf.
+        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
         """Draws: a DataFrame if the estimator was fitted to one, and otherwise an array."""
@@ -87,6 +106,8 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
 
     def _table(self, X: Any, reset: bool) -> Any:
         """X, checked in scikit-learn's way and under the names that it was fitted with."""
+        if library_of(X) == "pyarrow":  # scikit-learn does not find the names of every such table.
+            X = pd.DataFrame(as_chunk(X))
         if hasattr(X, "columns"):  # Tables keep their types, such as text and dates.
             validate_data(self, X, reset=reset, skip_check_array=True)
             if hasattr(self, "feature_names_in_"):

@@ -1,5 +1,7 @@
 import numpy as np
+import pyarrow as pa
 import pytest
+from sklearn import config_context
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -28,3 +30,34 @@ def test_is_the_same_model_as_fit_on_a_mixed_table():
     assert np.array_equal(estimator.score_samples(table), asp.fit(table).logpdf(table))
     assert estimator.score(table) == pytest.approx(estimator.model_.logpdf(table).mean())
     assert list(estimator.sample(3, random_state=0)) == ["species", "body_mass_g"]
+
+
+def test_a_weighted_score_is_the_score_of_repeated_rows(rng):
+    rows = rng.random((200, 1))
+    estimator = LogSplineDensity(columns=asp.Continuous(0, 1)).fit(rows)
+    weights = rng.integers(0, 4, 200)
+    rows[weights == 0] = 2  # These have no density.
+    expected = estimator.score(rows.repeat(weights, axis=0))
+    assert estimator.score(rows, sample_weight=weights) == pytest.approx(expected)
+    for faulty, message in ((weights[1:], r"\(199,\)"), (-weights, "-3"), (0 * weights, "zero")):
+        with pytest.raises(asp.DataError, match=message):
+            estimator.score(rows, sample_weight=faulty)
+
+
+def test_grid_search_weights_the_held_out_rows(rng):
+    rows, weights = rng.normal(size=(300, 1)), rng.uniform(0.1, 3, 300)
+    train, test = np.arange(200), np.arange(200, 300)
+    with config_context(enable_metadata_routing=True):
+        estimator = LogSplineDensity().set_fit_request(sample_weight=True)
+        estimator.set_score_request(sample_weight=True)
+        search = GridSearchCV(estimator, {"terms": [1]}, cv=[(train, test)], refit=False)
+        search.fit(rows, sample_weight=weights)
+    logpdf = asp.fit(rows[train], weights=weights[train]).logpdf(rows[test])
+    assert search.best_score_ == pytest.approx(np.average(logpdf, weights=weights[test]))
+
+
+def test_a_record_batch_keeps_its_names(rng):
+    batch = pa.record_batch({"height": rng.normal(size=100)})
+    estimator = LogSplineDensity().fit(batch)
+    assert list(estimator.feature_names_in_) == list(estimator.sample(1)) == ["height"]
+    assert np.array_equal(estimator.score_samples(batch), estimator.model_.logpdf(batch))
