@@ -15,12 +15,18 @@ from threadpoolctl import ThreadpoolController
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 _LIMITING = threading.Lock()
+_MAX_THREADS = 8  # Each holds a chunk of rows in memory.
 
 
 def thread_count() -> int:
-    """``OMP_NUM_THREADS`` if it is set, or else the cores, up to eight."""
+    """Return ``OMP_NUM_THREADS`` if it is set, or else the cores that we may use, up to eight."""
     setting = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(setting), 1) if setting.isdecimal() else min(os.cpu_count() or 1, 8)
+    if setting.isdecimal():
+        return max(int(setting), 1)
+    # A container or a batch scheduler can confine a process to a few of the machine's cores.
+    # macOS and Windows have no call that tells which.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_THREADS)
 
 
 def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:

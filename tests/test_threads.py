@@ -1,17 +1,18 @@
+import os
 import threading
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import anovaspline as asp
-from anovaspline.threads import serial_blas
+from anovaspline.threads import serial_blas, thread_count
 
 
 def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def two_threads():
     with threadpool_limits(2, "blas"):
         if blas_threads() != {2}:
@@ -19,7 +20,7 @@ def two_threads():
         yield
 
 
-def test_blas_is_serial_during_a_fit_and_restored_even_after_an_error(rng):
+def test_blas_is_serial_during_a_fit_and_restored_even_after_an_error(rng, two_threads):
     seen = set()
 
     class Watching(asp.Penalty):
@@ -34,7 +35,7 @@ def test_blas_is_serial_during_a_fit_and_restored_even_after_an_error(rng):
     assert blas_threads() == {2}
 
 
-def test_overlapping_callers_leave_blas_as_they_found_it():
+def test_overlapping_callers_leave_blas_as_they_found_it(two_threads):
     entered, finish = threading.Event(), threading.Event()
 
     @serial_blas()
@@ -49,3 +50,16 @@ def test_overlapping_callers_leave_blas_as_they_found_it():
     finish.set()
     thread.join()
     assert (during, blas_threads()) == ({1}, {2})
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_a_process_confined_to_one_core_uses_one_thread(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    allowed = os.sched_getaffinity(0)
+    assert thread_count() == min(len(allowed), 8)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert thread_count() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
