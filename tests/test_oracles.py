@@ -54,6 +54,20 @@ def test_loglin(table, case):
     assert model.dimension == case["n_free_parameters"]
 
 
+@pytest.mark.parametrize(("order", "fitted"), [(2, "pairs"), (3, "triples")])
+def test_loglin_with_a_zero_margin_is_the_limit_of_faint_smoothing(oracles, order, fitted):
+    """The expected counts of R's `Titanic` are from R 4.2.2.
+
+    loglin(Titanic, combn(4, order, simplify=FALSE), fit=TRUE, eps=1e-10, iter=10000)$fit
+    """
+    table = pd.read_csv(oracles / "titanic_loglin.csv")
+    cells, counts = table[["Class", "Sex", "Age", "Survived"]], table["Freq"]
+    with pytest.raises(asp.NotIdentifiableError, match="Class = 'Crew' and Age = 'Child'"):
+        asp.fit(cells, order, counts=counts, smoothing=0)
+    model = asp.fit(cells, order, counts=counts, smoothing=1e-8)
+    assert counts.sum() * model.pdf(cells) == pytest.approx(table[fitted], abs=1e-5)
+
+
 def test_importance_is_half_the_deviance_per_row():
     table = LOGLIN["HairEyeColor"]
     cells = pd.DataFrame(table["cells"], columns=table["variables"])
