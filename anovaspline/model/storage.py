@@ -171,7 +171,7 @@ def _write_groups(path: Path, groups: dict[str | None, xr.Dataset]) -> None:
     # `to_netcdf` would release the lock while it defines variables, so the stores are opened
     # here, and told not to take the lock a second time.
     with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as root:
-        manager = DummyFileManager(root)
+        manager = DummyFileManager(root)  # type: ignore[type-var]
         for name, dataset in groups.items():
             store = NetCDF4DataStore(manager, name, "w", lock=False)  # type: ignore[no-untyped-call]
             dataset.dump_to_store(store)
