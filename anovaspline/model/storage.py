@@ -3,27 +3,22 @@
 The state is a tree of JSON values whose arrays lie in one run of bytes. Reading it builds only the
 classes listed here and registered plugins, so a file cannot run code.
 
-The netCDF library never sees the user's path: Python moves the bytes to and from it. The library
-would fetch a path that looks like a URL, and take a backslash for a separator. It is also unsafe
-in threads, so every call to it holds the lock under which xarray reads and writes values.
+The file is built and parsed in memory by h5netcdf. The netCDF-C library is unsafe in threads, and
+xarray opens files with it outside any lock, so we could not share it safely.
 """
 
 import dataclasses
-import errno
 import hashlib
+import io
 import json
 import os
 import re
-import tempfile
-from pathlib import Path
 from typing import Any
 
-import netCDF4
+import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.backends.file_manager import DummyFileManager
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
 
 from anovaspline import __version__, registry
 from anovaspline.bases import Basis
@@ -152,29 +147,10 @@ def _netcdf(record: Record) -> bytes:
             "heap": ("heap_byte", np.frombuffer(heap, np.uint8)),
         }
     )
-    # The library can build a file in memory too, but could never add to that file afterwards.
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder, "model.nc")
-        try:
-            _write_groups(scratch, {None: gridded, "anovaspline": state})
-        except (RuntimeError, OSError) as error:  # The library does not pass on the true cause.
-            raise OSError(
-                errno.EIO,
-                f"its draft in {str(scratch.parent.parent)!r} met a full disk or a limit on the "
-                "size of files (TMPDIR chooses that folder)",
-            ) from error
-        return scratch.read_bytes()
-
-
-def _write_groups(path: Path, groups: dict[str | None, xr.Dataset]) -> None:
-    """Write each dataset as a group of a new file. The root group has the name `None`."""
-    # `to_netcdf` would release the lock while it defines variables, so the stores are opened
-    # here, and told not to take the lock a second time.
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w") as root:
-        manager = DummyFileManager(root)  # type: ignore[type-var]
-        for name, dataset in groups.items():
-            store = NetCDF4DataStore(manager, name, "w", lock=False)  # type: ignore[no-untyped-call]
-            dataset.dump_to_store(store)
+    content = io.BytesIO()
+    gridded.to_netcdf(content, engine="h5netcdf")
+    state.to_netcdf(content, mode="a", group="anovaspline", engine="h5netcdf")
+    return content.getvalue()
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -198,15 +174,14 @@ def load(path: str | os.PathLike[str]) -> Record:
     with open(path, "rb") as file:
         content = file.read()
     try:
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset("model", memory=content) as root:
-            if (version := int(root.anovaspline_format)) > FORMAT_VERSION:
+        with h5netcdf.File(io.BytesIO(content), "r") as root:
+            if (version := int(root.attrs["anovaspline_format"])) > FORMAT_VERSION:
                 raise DataError(
                     f"{os.fspath(path)!r} has format {version}, and this version of anovaspline "
                     f"reads formats up to {FORMAT_VERSION}. Upgrade anovaspline."
                 )
-            root.set_auto_maskandscale(False)
             text, heap = (root["anovaspline"][name][:].tobytes() for name in ("tree", "heap"))
-            if _checksum(text.decode(), heap) != root.anovaspline_checksum:
+            if _checksum(text.decode(), heap) != root.attrs["anovaspline_checksum"]:
                 raise ValueError("its checksum does not match")
         record = _unpack(json.loads(text), heap)
         _check_shapes(record)

@@ -134,8 +134,7 @@ model.save(sys.argv[2])
 """
     result = python(code, saved, target, text=True)
     assert (result.returncode, result.stderr.count("Traceback")) == (1, 1)
-    assert f"could not be saved to '{target}'" in result.stderr
-    assert "a limit on the size of files" in result.stderr
+    assert f"could not be saved to '{target}': File too large" in result.stderr
     assert (list(tmp_path.iterdir()), target.read_bytes()) == ([target], b"earlier")
 
 
@@ -173,11 +172,11 @@ import sys, threading, numpy as np, xarray as xr, anovaspline as asp
 from concurrent.futures import ThreadPoolExecutor
 values, done = np.random.default_rng(0).normal(size=50_000), threading.Event()
 xr.Dataset({"v": ("i", values)}).to_netcdf(sys.argv[1], encoding={"v": {"zlib": True}})
-model, dataset = asp.fit(values[:200]), xr.open_dataset(sys.argv[1], cache=False)
+model = asp.fit(values[:200])
 
 def read():
     while not done.is_set():
-        assert np.array_equal(dataset["v"].values, values)
+        assert np.array_equal(xr.load_dataset(sys.argv[1])["v"].values, values)
 
 with ThreadPoolExecutor(1) as pool:
     reader = pool.submit(read)
