@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from anovaspline.cli.reading import TableFile
 from anovaspline.cli.writing import write_csv
 from anovaspline.columns.encoding import Codec
 from anovaspline.columns.kinds import Kind
+from anovaspline.columns.tables import Chunk
 from anovaspline.errors import DataError
 from anovaspline.terms import check_names
 
@@ -25,11 +27,12 @@ logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summar
 
 def open_table(path: Path, separator: str | None, encoding: str, **spelling: Any) -> TableFile:
     """The file, to be read as the options say."""
-    if spelling["decimal"] == spelling["thousands"]:
+    if spelling["decimal"] and spelling["decimal"] == spelling["thousands"]:
         raise DataError(f"--decimal and --thousands are both {spelling['decimal']!r}. Change one.")
-    return TableFile(
-        path, Spelling(**spelling), separator and separator.replace(r"\t", "\t"), encoding
-    )
+    separator = separator and separator.replace(r"\t", "\t")
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise DataError(f"--separator {separator!r} must be one character, such as ';' or '\\t'.")
+    return TableFile(path, Spelling(**spelling), separator, encoding)
 
 
 def _resolve(names: Iterable[str], columns: Sequence[str], where: str) -> list[str]:
@@ -110,7 +113,7 @@ def fit(
     options: Mapping[str, Any],
 ) -> None:
     """Fit a file."""
-    columns = list(map(str, table.head.columns))
+    columns = list(table.head.columns)
     use, drop, given = (
         _listed(options[key], columns, f"--{key}") for key in ("use", "drop", "given")
     )
@@ -130,11 +133,14 @@ def fit(
         for name in columns
         if (name in (use or columns) and name not in drop) or name in [*given, *roles.values()]
     ]
-    parsers: dict[str, Parser | None] = {
-        name: cells.labels if isinstance(kinds.get(name), asp.Categorical) else None
-        for name in names
-    }
+    parsers: dict[str, Parser | None] = dict.fromkeys(names)
+    for name in names:
+        if isinstance(kinds.get(name), asp.Categorical):
+            parsers[name] = cells.labels
+        elif name in kinds or name in roles.values():
+            parsers[name] = table.parser(name, codes=False)
     with table.stream(parsers) as rows:
+        kinds |= dict.fromkeys(table.coded, asp.Categorical())
         model = asp.fit(
             rows,
             int(terms) if terms.isdecimal() else terms,
@@ -161,15 +167,15 @@ def score(
     model: asp.Model, table: TableFile, output: Path | None, keep: Sequence[str], explain: bool
 ) -> None:
     """Score a file, chunk by chunk."""
-    columns = list(map(str, table.head.columns))
+    columns = list(table.head.columns)
     used, kept = _resolve(model.columns, columns, "The model"), _listed(keep, columns, "--keep")
     parsers = {
         name: _parser(codec, table.spelling)
         for name, codec in zip(used, model._codecs, strict=True)
     }
 
-    def scored(frame: pd.DataFrame) -> pd.DataFrame:
-        rows = dict(zip(model.columns, table.parse(frame, parsers).values(), strict=True))
+    def scored(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
+        rows = dict(zip(model.columns, chunk.values(), strict=True))
         scores = pd.DataFrame(
             {"logpdf": model.logpdf(rows), "tail_probability": model.tail_probability(rows)},
             frame.index,
@@ -180,7 +186,7 @@ def score(
             parts.append(terms if "missing" in terms else terms.assign(missing=0.0))
         return pd.concat(parts, axis=1)
 
-    write_csv(map(scored, table.frames()), output)
+    write_csv(starmap(scored, table.rows(parsers)), output)
 
 
 def sample(
@@ -190,7 +196,8 @@ def sample(
     values = {}
     for name, text in (_assignment(text, model.columns, "--given") for text in given):
         codec = model._codecs[model.columns.index(name)]
-        values[name] = _parser(codec, Spelling())(pd.Series([text], dtype="string[pyarrow]"))[0]
+        parse = _parser(codec, Spelling(decimal="."))
+        values[name] = parse(pd.Series([text], dtype=cells.TEXT))[0]
     if absent := [name for name in model.given if name not in values]:
         raise DataError(
             f"The model is conditional on {absent[0]!r}. Pass --given '{absent[0]}=VALUE'."

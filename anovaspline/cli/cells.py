@@ -1,202 +1,252 @@
 """From a CSV file's text to numbers, dates and labels. Nothing ambiguous is guessed."""
 
 import re
+import shlex
 import unicodedata
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from anovaspline.columns.encoding import ZONED
+from anovaspline.cli.dates import DATE, date_order, parse_dates
 from anovaspline.errors import DataError
 
 Parser = Callable[[pd.Series], Any]
+TEXT = pd.StringDtype("pyarrow")
 
 _EMPTY = (
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "na",
-    "#N/A",
-    "NaN",
-    "nan",
-    "NAN",
-    "NULL",
-    "null",
-    "Null",
-    "<NA>",
-    "NaT",
+    *("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>"),
+    *("NaN", "nan", "NAN", "NaT", "NULL", "null", "Null"),
 )
+_SPACE = "[ \u00a0\u202f]"
+_SYMBOL = "(?:[A-Z]{0,2}[$]|[%‰€£¥₹₩₽₺₪])"
+_DIGITS = "[.,]?\\d[\\d.,'’ \u00a0\u202f]*(?:[eE][+-]?\\d+)?"
 _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
-_NEARLY_NUMBER = (
-    "[(<>+−-]?[$€£¥]? ?[+−-]?[.,]?\\d[\\d.,'’ \u00a0\u202f]*(?:[eE][+-]?\\d+)? ?[%$€£¥)-]?"
-)
+_NEARLY_NUMBER = f"[(<>+−-]?{_SYMBOL}?{_SPACE}?[+−-]?{_DIGITS} ?(?:{_SYMBOL}|[)-])?"
+_POINT_OR_THOUSANDS = r"[+-]?[1-9]\d{0,2}\.\d{3}"
+_JUDGED_CELLS = 2000  # A column's type is judged by this many cells.
 _LEVELS_WITH_A_UNIT = 20  # A few doses such as "5 mg" are labels. Many are measurements.
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-_DAY_AND_MONTH = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(?:\d{4}|\d{2})\b"
-_UNCLEAR_CENTURY = r"^\d{1,2}[-/. ]\w+[-/. ][3-7]\d\b"
-_DATE = (
-    r"(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.] ?(?:\d{4}|\d{2})"
-    rf"|(?:[a-zA-Z]+,? )?(?:\d{{1,2}}[a-z]{{0,2}}[ -]?{_MONTH}"
-    rf"|{_MONTH} \d{{1,2}}[a-z]{{0,2}}),?[ -]?\d{{2,4}})"
-    r"(?:,?[T ].*)?"
-)
 
 
 def is_value(text: str) -> bool:
-    """Whether a cell holds a number, a date or NA, and so is hardly a column's name."""
-    return text in _EMPTY or bool(re.fullmatch(f"{_NEARLY_NUMBER}|{_DATE}", text))
+    """Tell whether a cell holds a number, a date or NA, and so is hardly a column's name."""
+    return text in _EMPTY or bool(re.fullmatch(f"{_NEARLY_NUMBER}|{DATE}", text))
 
 
 def as_text(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula, with the apostrophe that stops it."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky and not re.fullmatch(_NUMBER, value) else value
 
 
-def _composed(text: str) -> str:
-    """Some systems save é as e and an accent."""
-    return unicodedata.normalize("NFC", text)
-
-
-def _present(cells: pd.Series) -> pd.Series:
-    return cells.mask(cells.isin(_EMPTY))
-
-
 @dataclass(frozen=True)
 class Spelling:
-    """How a file writes numbers and dates."""
+    """How a file writes numbers and dates.
 
-    decimal: str = "."
+    Attributes
+    ----------
+    decimal
+        The decimal mark. None stands for a point that is not yet known to be one.
+    thousands, dates, units
+        The thousands separator, the order of day and month, and text to remove from numbers.
+    separator
+        What is between the cells, which tells how likely a point is to separate thousands.
+    """
+
+    decimal: str | None = None
     thousands: str | None = None
     dates: str | None = None
+    units: Sequence[str] = ()
+    separator: str = ","
 
-    def parser(self, name: str, cells: pd.Series) -> Parser:
-        """The parser for a column, judged by its first rows."""
+    def as_shown_by(self, head: pd.DataFrame, separator: str) -> "Spelling":
+        """Settle the decimal mark, if the thousands separator or a number such as 0.5 shows it."""
+        decimal = self.decimal
+        if not decimal and self.thousands:
+            decimal = "," if self.thousands == "." else "."
+        if not decimal and (separator == "," or any(_shows_point(head[name]) for name in head)):
+            decimal = "."
+        return replace(self, decimal=decimal, separator=separator)
+
+    def parser(self, name: str, cells: pd.Series, codes: bool) -> Parser:
+        """Choose the parser for a column by its first rows, and by whether it may hold `codes`."""
         seen = _present(cells).dropna()
-        if len(seen) and seen[:2000].str.fullmatch(_DATE).mean() >= 0.5:
-            return partial(self.times, name, self.dates or _date_order(name, seen))
-        numeric = f"(?:{_NEARLY_NUMBER}|{_NUMBER})"  # pandas 2.2 needs the group to anchor both.
-        if not len(seen) or seen[:2000].str.fullmatch(numeric).mean() >= 0.5:
-            return partial(self.numbers, name)
-        spellings = seen.drop_duplicates()
-        units = spellings[:2000].str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
+        judged = self._without_units(seen[:_JUDGED_CELLS])
+        if len(seen) and _matches(judged, DATE).mean() >= 0.5:
+            return partial(self.times, name, self.dates or date_order(name, seen))
+        if not len(seen) or _matches(judged, f"{_NEARLY_NUMBER}|{_NUMBER}").mean() >= 0.5:
+            return partial(self._numbers_or_codes if codes else self.numbers, name)
+        spellings = seen.drop_duplicates()[:_JUDGED_CELLS]
+        units = spellings.str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
         if (units > _LEVELS_WITH_A_UNIT).any():
             return partial(self.numbers, name)  # Which refuses them, and says what to do.
-        if (twins := spellings[spellings.str.casefold().duplicated(keep=False)]).size:
-            first, second = twins[twins.str.casefold() == twins.iloc[0].casefold()][:2]
-            raise DataError(
-                f"Column {name!r} has both {first!r} and {second!r}. Spell them alike, or keep "
-                f"them apart with --kind '{name}=categorical'."
-            )
-        return labels
+        return partial(_labels_in_one_case, name, spellings.tolist())
 
     def numbers(self, name: str, cells: pd.Series) -> Any:
-        """A column of numbers: integers if all are written as such."""
-        text = _present(cells).str.replace("−", "-")
-        if self.thousands:
-            spaces = "[ \u00a0\u202f]" if self.thousands == " " else re.escape(self.thousands)
-            grouped = text.str.fullmatch(
-                rf"[+-]?\d{{1,3}}(?:{spaces}\d{{3}})+(?:{re.escape(self.decimal)}\d*)?"
-            )
-            text = text.mask(grouped.fillna(False), text.str.replace(spaces, "", regex=True))
-        if self.decimal != ".":
-            text = text.str.replace(".", "?").str.replace(self.decimal, ".")
+        """Read a column of numbers, as integers if all are written as such."""
+        text = self._plain(_present(cells))
         try:
-            values = text.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
-        except ValueError:
-            bad = cells[~text.str.fullmatch(_NUMBER).fillna(True).astype(bool)]
+            values = _floats(text)
+        except pa.ArrowInvalid:
+            bad = cells[text.notna() & ~_matches(text, _NUMBER)]
             raise DataError(
                 f"Column {name!r} holds numbers, but data row {bad.index[0] + 1} has "
-                f"{bad.iloc[0]!r}. "
-                f"{_remedy(name, bad.iloc[0])}"
+                f"{bad.iloc[0]!r}. {self._remedy(name, bad.iloc[:1])}"
             ) from None
-        finite = np.nan_to_num(values)
-        whole = (finite == finite.round()).all() and np.abs(finite).max(initial=0) < 2**53
-        whole = whole and not text.str.contains("[.eE]").any()
-        return pd.array(values, dtype="Int64") if whole else values
+        empty = np.isnan(values)
+        filled = np.where(empty, 0, values)
+        whole = (filled == filled.round()).all() and np.abs(filled).max(initial=0) < 2**53
+        if whole and not text.str.contains("[.eE]").any():
+            return pd.arrays.IntegerArray(filled.astype(np.int64), empty)
+        if not self.decimal:
+            self._check_points(name, text.dropna())
+        return values
 
     def times(self, name: str, order: str | None, cells: pd.Series) -> Any:
-        """A column of dates, in UTC if they name a time zone."""
-        text = _present(cells).str.replace(r"(?:GMT|UTC)([+-])", r"\1", regex=True)
-        order = self.dates or order or _date_order(name, text.dropna())
-        if (unclear := text[text.str.match(_UNCLEAR_CENTURY).fillna(False)]).size:
+        """Read a column of dates, whose first rows showed the `order` of day and month."""
+        return parse_dates(name, self.dates or order, _present(cells))
+
+    def _numbers_or_codes(self, name: str, cells: pd.Series) -> Any:
+        """Read digits as codes if any has a leading zero, which a number would lose."""
+        if _matches(cells[cells.str.startswith("0").fillna(False)], r"0\d+").any():
+            return as_codes(name, _present(cells))
+        return self.numbers(name, cells)
+
+    def _without_units(self, text: pd.Series) -> pd.Series:
+        if not self.units:
+            return text
+        unit = "|".join(re.escape(unit.strip()) for unit in self.units)
+        text = text.str.replace(f"^([+−-]?)(?:{unit}){_SPACE}?(.)", r"\1\2", regex=True)
+        return text.str.replace(rf"(\d){_SPACE}?(?:{unit})$", r"\1", regex=True)
+
+    def _plain(self, text: pd.Series) -> pd.Series:
+        """Respell numbers with a decimal point, and without units or thousands separators."""
+        text = self._without_units(text)
+        if self.thousands:
+            mark = _SPACE if self.thousands == " " else re.escape(self.thousands)
+            fraction = rf"(?:{re.escape(self.decimal or '.')}\d*)?"
+            grouped = _matches(text, rf"[+−-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+{fraction}")
+            text = text.mask(grouped, text.str.replace(mark, "", regex=True))
+        if self.decimal == ",":
+            text = text.str.replace(".", "?").str.replace(",", ".")  # So that a point is refused.
+        return text.str.replace("−", "-")
+
+    def _check_points(self, name: str, text: pd.Series) -> None:
+        """Refuse numbers such as 1.016 where the point may well separate thousands.
+
+        Semicolons come from the countries that write thousands so. With another separator, the
+        sign is that the other numbers have no decimals at all, as in 1.016, 624 and 2.335.
+        """
+        unclear, small = _matches(text, _POINT_OR_THOUSANDS), _matches(text, r"[+-]?\d{1,3}")
+        if unclear.any() and (unclear | small).all() and (self.separator == ";" or small.any()):
             raise DataError(
-                f"The century of {unclear.iloc[0]!r} in column {name!r} is ambiguous. "
-                "Write years with four digits."
+                f"{text[unclear].iloc[0]!r} in column {name!r} is ambiguous. Pass --thousands . if "
+                "the point separates thousands, or --decimal . if it is a decimal point."
             )
-        day, month = _day_and_month(text.dropna())
-        parse = partial(pd.to_datetime, errors="coerce", utc=bool(text.str.contains(ZONED).any()))
-        parsed = parse(text, format="ISO8601").dt.as_unit("us")
-        day_first = text.index.isin(day.index) & (order == "day-first")
-        for rest, first in ((day_first, True), (parsed.isna() & text.notna() & ~day_first, False)):
-            if rest.any():
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    parsed = parsed.mask(rest, parse(text[rest], format="mixed", dayfirst=first))
-        impossible = ((month if order == "day-first" else day) > 12).reindex(
-            text.index, fill_value=False
+
+    def _remedy(self, name: str, cell: pd.Series) -> str:
+        """Say which options would make a number of the one value in `cell`."""
+        value = self._without_units(cell).iloc[0]
+        as_labels = f"fit with --kind {shlex.quote(f'{name}=categorical')}"
+        parts = re.fullmatch(rf"[+−-]?({_SYMBOL})?\s?[+−-]?({_DIGITS})([^\d)+-]*)", value)
+        if parts and (unit := parts[1] or parts[3]):
+            advice = f"To read the number without its unit, pass --unit {shlex.quote(unit)}"
+            if not re.fullmatch(_SYMBOL, unit):
+                advice += f" (or, if these are labels, {as_labels})"
+            return f"{advice}. {self._remedy_for_marks(parts[2].strip())}".strip()
+        marks = parts and self._remedy_for_marks(parts[2])
+        return marks or f"Write a plain number or leave the cell empty, or {as_labels}."
+
+    def _remedy_for_marks(self, digits: str) -> str:
+        if re.fullmatch(_NUMBER, self._plain(pd.Series([digits], dtype=TEXT)).iloc[0]):
+            return ""
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
+            return "Pass --thousands , if the comma separates thousands, or else --decimal ,"
+        if grouped := re.fullmatch(r"[1-9]\d{0,2}(?:([,.'’\s])\d{3})+([.,]\d+)?", digits):
+            mark = grouped[1].strip() or " "
+            comma = " and --decimal ," if (grouped[2] or "").startswith(",") else "."
+            return f'It has thousands separators: pass --thousands "{mark}"{comma}'
+        if re.fullmatch(r"\d*,\d+(?:[eE][+-]?\d+)?", digits):
+            return "It has a decimal comma: pass --decimal ,"
+        if re.fullmatch(_NUMBER, digits):
+            return "It has a decimal point, but the options say that decimals follow a comma."
+        return ""
+
+
+def as_codes(name: str, values: Any) -> pd.Categorical:
+    """Keep digits as labels, in a column in which some begin with a zero."""
+    if are_codes(values):
+        return values
+    text = pd.Series(values).astype(TEXT)
+    if (bad := text[text.notna() & ~_matches(text, r"\d+")]).size:
+        raise DataError(
+            f"Column {name!r} has both codes with a leading zero and {bad.iloc[0]!r}. Pass --kind "
+            f"'{name}=categorical' if they are labels, or --kind '{name}=continuous' if numbers."
         )
-        if (bad := text[(parsed.isna() & text.notna()) | impossible]).size:
-            raise DataError(
-                f"Column {name!r} holds dates, but data row {bad.index[0] + 1} has "
-                f"{bad.iloc[0]!r}. "
-                "Write every date in one way, such as 2024-12-31."
-            )
-        return parsed.array
+    return pd.Categorical(text)
+
+
+def are_codes(values: Any) -> bool:
+    """Tell whether a parsed column came from `as_codes`."""
+    return isinstance(values, pd.Categorical)
 
 
 def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
-    """A column of labels, which match known `levels` in any letter case."""
+    """Read a column of labels, which match known `levels` in any letter case."""
     known = [str(level) for level in levels if level is not None]
-    spelt = {_composed(form(level)): level for form in (as_text, str.casefold) for level in known}
+    spelt = {_folded(level): level for level in known}
+    spelt |= {_composed(as_text(level)): level for level in known}
     text = cells.mask(cells.isin([word for word in _EMPTY if word not in known]))
     found = {}
     for word in set(text.dropna().unique()) - set(known):
-        composed, folded = _composed(word), _composed(word.casefold())
-        if (match := spelt.get(composed, spelt.get(folded, composed))) != word:
+        composed = _composed(word)
+        if (match := spelt.get(composed, spelt.get(_folded(word), composed))) != word:
             found[word] = match
     return (text.mask(text.isin(list(found)), text.map(found)) if found else text).array
 
 
-def _remedy(name: str, value: str) -> str:
-    if re.fullmatch(r"[+-]?\d{1,3},\d{3}", value):
-        return "Pass --decimal , if that is a decimal comma, or --thousands , if it is not."
-    if grouped := re.fullmatch("[+-]?\\d{1,3}(?:([,.'’ \u00a0\u202f])\\d{3})+([.,]\\d+)?", value):
-        comma = " and --decimal ," * (grouped[2] or "").startswith(",")
-        return (
-            f'It has thousands separators: pass --thousands "{grouped[1].strip() or " "}"{comma}.'
-        )
-    if re.fullmatch(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?", value):
-        return "It has a decimal comma: pass --decimal ,"
-    return f"Write a plain number or leave the cell empty, or fit with --kind '{name}=categorical'."
+def _labels_in_one_case(name: str, first: Iterable[str], cells: pd.Series) -> Any:
+    """Read labels, unless two of them, or of the file's `first`, differ only in letter case."""
+    values = labels(cells)
+    spelt: dict[str, str] = {}
+    for word in [*map(_composed, first), *values.dropna().unique()]:
+        if (twin := spelt.setdefault(_folded(word), word)) != word:
+            raise DataError(
+                f"Column {name!r} has both {twin!r} and {word!r}. Spell them alike, or keep "
+                f"them apart with --kind '{name}=categorical'."
+            )
+    return values
 
 
-def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The first two fields of dates such as 01/02/2024."""
-    fields = text[text.str.match(_DAY_AND_MONTH)].str.extract(_DAY_AND_MONTH).astype(int)
-    return fields[0], fields[1]
+def _composed(text: str) -> str:
+    """Join letters and their accents, since some systems save é as e and an accent."""
+    return unicodedata.normalize("NFC", text)
 
 
-def _date_order(name: str, text: pd.Series) -> str | None:
-    first, second = _day_and_month(text)
-    if len(text) and text.str.match(r"\d\d-\d\d-\d\d\b").all():
-        raise DataError(
-            f"The dates in column {name!r}, such as {text.iloc[0]!r}, may begin with the year. "
-            "Write years with four digits, or pass --dates day-first or --dates month-first."
-        )
-    if (first > 12).any():
-        return "day-first"
-    if (second > 12).any():
-        return "month-first"
-    if (unclear := first != second).any():
-        raise DataError(
-            f"The dates in column {name!r}, such as {text[unclear.idxmax()]!r}, are ambiguous. "
-            "Pass --dates day-first or --dates month-first."
-        )
-    return None
+def _folded(text: str) -> str:
+    """Remove letter case. Folding can split an accent off again."""
+    return _composed(_composed(text).casefold())
+
+
+def _present(cells: pd.Series) -> pd.Series:
+    empty = cells.isin(_EMPTY)
+    return cells.mask(empty) if empty.any() else cells
+
+
+def _matches(text: pd.Series, pattern: str) -> pd.Series:
+    """Mark the cells that match as a whole. pandas 2.2 needs the group to anchor each branch."""
+    return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
+
+
+def _floats(text: pd.Series) -> Any:
+    return np.asarray(pa.array(text).cast(pa.float64()))
+
+
+def _shows_point(cells: pd.Series) -> bool:
+    """Tell whether a column has a number whose point cannot separate thousands."""
+    fractions = cells[_matches(cells, r"[+-]?\d*\.\d+(?:[eE][+-]?\d+)?")]
+    return not _matches(fractions, _POINT_OR_THOUSANDS).all()

@@ -11,7 +11,7 @@ import anovaspline as asp
 
 _IN = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUT = click.Path(dir_okay=False, writable=True, path_type=Path)
-_READING = ("separator", "encoding", "decimal", "thousands", "dates")
+_READING = ("separator", "encoding", "decimal", "thousands", "units", "dates")
 
 
 class _Commands(click.Group):
@@ -36,14 +36,20 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
             type=click.Choice(["day-first", "month-first"]),
             help="How to read 01/02/2024.",
         ),
-        click.option("--thousands", metavar="CHAR", help="The thousands separator, if any."),
         click.option(
-            "--decimal", type=click.Choice([".", ","]), default=".", help="The decimal mark."
+            "--unit",
+            "units",
+            multiple=True,
+            metavar="TEXT",
+            help="Text to remove from numbers, such as % or $.",
         ),
+        click.option("--thousands", metavar="CHAR", help="The thousands separator, if any."),
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option(
             "--encoding",
-            type=click.Choice(["utf-8", "utf-16", "latin-1"], case_sensitive=False),
             default="utf-8",
+            metavar="NAME",
+            help="Any that Python knows, such as cp1252 or utf-16. The default is utf-8.",
         ),
         click.option("--separator", metavar="CHAR", help="Between cells. Found by default."),
     ):
@@ -53,7 +59,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _check_paths(inputs: list[Path], outputs: list[Path | None]) -> None:
     """Refuse at once an output that cannot be written, or would replace a file in use."""
-    taken = [os.path.realpath(path) for path in inputs]
+    taken = [os.path.realpath(path) for path in inputs if path.is_file()]
     for path in filter(None, outputs):
         if os.path.realpath(path) in taken:
             raise click.ClickException(

@@ -1,5 +1,6 @@
 """Rows as CSV, in which users' text stays text."""
 
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from anovaspline.cli.cells import as_text
-from anovaspline.files import replacing
+from anovaspline.files import descriptor, replacing
 
 
 def write_csv(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
@@ -18,8 +19,9 @@ def write_csv(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
     with ExitStack() as stack:
         file: Any = sys.stdout
         if output:
-            draft = stack.enter_context(replacing(output))
-            file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+            number = descriptor(output)  # Rows go to an open stream as they come, with no draft.
+            target = stack.enter_context(replacing(output)) if number is None else os.dup(number)
+            file = stack.enter_context(open(target, "w", encoding="utf-8", newline=""))
         for k, frame in enumerate(frames):
             cells = frame.apply(_cells) if len(frame) else frame
             cells.rename(columns=as_text).to_csv(

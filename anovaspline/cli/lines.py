@@ -1,0 +1,70 @@
+"""From a file's bytes to lines of text. The file is read once, so it may be a pipe."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from anovaspline.errors import DataError
+
+_BLOCK_CHARACTERS = 1 << 18
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+
+# What to say of a file that cannot be decoded, by its first bytes. The first match applies.
+_ADVICE = {
+    rb"PK\x03\x04": "It is an Excel workbook or a zip archive. Save the sheet as CSV, or unzip it.",
+    rb"\xd0\xcf\x11\xe0": "It is an Excel workbook. Save the sheet as CSV.",
+    rb"PAR1": "It is a Parquet file. End its name in .parquet.",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ": "It is compressed. Unpack it first.",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "Pass --encoding utf-32",
+    rb"\xff\xfe|\xfe\xff": "Pass --encoding utf-16",
+    rb"\0\0\0[^\0]": "Pass --encoding utf-32-be",
+    rb"[^\0]\0\0\0": "Pass --encoding utf-32-le",
+    rb"(?:..)*?\0[\n\r]\0|\0[^\0]": "Pass --encoding utf-16-be",
+    rb"(?:..)*?[\n\r]\0": "Pass --encoding utf-16-le",
+    rb"": (
+        "Pass --encoding cp1252 if it was saved on Windows in a Western language, or name "
+        "another, such as --encoding latin-1 or --encoding shift-jis."
+    ),
+}
+
+
+def blocks_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
+    """Yield the lines with their ends, some at a time, without any byte-order mark."""
+    with path.open("rb") as file:
+        compression = _COMPRESSIONS.get(path.suffix.lower())
+        stream: Any = file
+        if compression:
+            stream = io.BufferedReader(pa.CompressedInputStream(file, compression))
+        start = stream.peek()
+        text = io.TextIOWrapper(stream, _codec(encoding, start), newline="")
+        try:
+            while block := text.readlines(_BLOCK_CHARACTERS):
+                if "\0" in "".join(block):  # UTF-16 without its mark can pass for UTF-8.
+                    raise UnicodeError
+                block[0] = block[0].removeprefix("\ufeff")
+                yield block
+        except UnicodeError as error:
+            advice = next(words for sign, words in _ADVICE.items() if re.match(sign, start, re.S))
+            if advice is _ADVICE[b""] and not error.args:
+                advice = "It holds NUL bytes, as a damaged file does. Export it again."
+            raise DataError(f"{path} is not text in the encoding {encoding}. {advice}") from error
+
+
+def _codec(encoding: str, start: bytes) -> str:
+    """Return Python's name for an encoding, with two names meant as browsers mean them."""
+    try:
+        "".encode(encoding)  # Unlike a look-up, this also refuses codecs such as base64.
+    except (LookupError, UnicodeError):
+        raise DataError(
+            f"The encoding {encoding!r} is unknown. Name one such as utf-8, cp1252 or utf-16."
+        ) from None
+    name = codecs.lookup(encoding).name
+    if name == "utf-16" and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16-be" if start.startswith(b"\0") else "utf-16-le"
+    # The two differ only where Latin-1 has control codes, and Windows has such letters as € and œ.
+    return "cp1252" if name == "iso8859-1" else name
