@@ -1,7 +1,6 @@
 """From a CSV file's text to numbers, dates and labels. Nothing ambiguous is guessed."""
 
 import re
-import shlex
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from anovaspline.arrays import Floats
 from anovaspline.cli.dates import DATE, date_order, parse_dates
 from anovaspline.errors import DataError
 
@@ -88,22 +88,25 @@ class Spelling:
 
     def numbers(self, name: str, cells: pd.Series) -> Any:
         """Read a column of numbers, as integers if all are written as such."""
-        text = self._plain(_present(cells))
-        try:
+        text = cells
+        # Most columns need no respelling, which costs more than the conversion itself.
+        values = _floats(text) if self.decimal != "," else None
+        if values is None:
+            text = self._plain(_present(cells))
             values = _floats(text)
-        except pa.ArrowInvalid:
+        if values is None:
             bad = cells[text.notna() & ~_matches(text, _NUMBER)]
             raise DataError(
                 f"Column {name!r} holds numbers, but data row {bad.index[0] + 1} has "
                 f"{bad.iloc[0]!r}. {self._remedy(name, bad.iloc[:1])}"
-            ) from None
+            )
         empty = np.isnan(values)
         filled = np.where(empty, 0, values)
         whole = (filled == filled.round()).all() and np.abs(filled).max(initial=0) < 2**53
         if whole and not text.str.contains("[.eE]").any():
             return pd.arrays.IntegerArray(filled.astype(np.int64), empty)
         if not self.decimal:
-            self._check_points(name, text.dropna())
+            self._check_points(name, text[~empty])
         return values
 
     def times(self, name: str, order: str | None, cells: pd.Series) -> Any:
@@ -112,9 +115,10 @@ class Spelling:
 
     def _numbers_or_codes(self, name: str, cells: pd.Series) -> Any:
         """Read digits as codes if any has a leading zero, which a number would lose."""
-        if _matches(cells[cells.str.startswith("0").fillna(False)], r"0\d+").any():
-            return as_codes(name, _present(cells))
-        return self.numbers(name, cells)
+        values = self.numbers(name, cells)
+        whole = cells[values == values.round()] if values.dtype.kind == "f" else cells
+        with_zero = whole[whole.str.startswith("0").fillna(False)]
+        return as_codes(name, _present(cells)) if _matches(with_zero, r"0\d+").any() else values
 
     def _without_units(self, text: pd.Series) -> pd.Series:
         if not self.units:
@@ -151,10 +155,10 @@ class Spelling:
     def _remedy(self, name: str, cell: pd.Series) -> str:
         """Say which options would make a number of the one value in `cell`."""
         value = self._without_units(cell).iloc[0]
-        as_labels = f"fit with --kind {shlex.quote(f'{name}=categorical')}"
+        as_labels = f"fit with --kind '{name}=categorical'"
         parts = re.fullmatch(rf"[+−-]?({_SYMBOL})?\s?[+−-]?({_DIGITS})([^\d)+-]*)", value)
         if parts and (unit := parts[1] or parts[3]):
-            advice = f"To read the number without its unit, pass --unit {shlex.quote(unit)}"
+            advice = f"To read the number without its unit, pass --unit '{unit}'"
             if not re.fullmatch(_SYMBOL, unit):
                 advice += f" (or, if these are labels, {as_labels})"
             return f"{advice}. {self._remedy_for_marks(parts[2].strip())}".strip()
@@ -210,7 +214,7 @@ def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
 
 
 def _labels_in_one_case(name: str, first: Iterable[str], cells: pd.Series) -> Any:
-    """Read labels, unless two of them, or of the file's `first`, differ only in letter case."""
+    """Read labels, unless two of them, or of the file's `first`, differ only in case or spaces."""
     values = labels(cells)
     spelt: dict[str, str] = {}
     for word in [*map(_composed, first), *values.dropna().unique()]:
@@ -228,13 +232,12 @@ def _composed(text: str) -> str:
 
 
 def _folded(text: str) -> str:
-    """Remove letter case. Folding can split an accent off again."""
-    return _composed(_composed(text).casefold())
+    """Remove letter case, and the kind of each space. Folding can split an accent off again."""
+    return _composed(re.sub(_SPACE, " ", _composed(text)).casefold())
 
 
 def _present(cells: pd.Series) -> pd.Series:
-    empty = cells.isin(_EMPTY)
-    return cells.mask(empty) if empty.any() else cells
+    return cells.mask(cells.isin(_EMPTY))
 
 
 def _matches(text: pd.Series, pattern: str) -> pd.Series:
@@ -242,8 +245,12 @@ def _matches(text: pd.Series, pattern: str) -> pd.Series:
     return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
 
 
-def _floats(text: pd.Series) -> Any:
-    return np.asarray(pa.array(text).cast(pa.float64()))
+def _floats(text: pd.Series) -> Floats | None:
+    """Convert plain numbers, with NaN for an empty cell. Return None if any cell is not one."""
+    try:
+        return np.asarray(pa.array(text).cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _shows_point(cells: pd.Series) -> bool:

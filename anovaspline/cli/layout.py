@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from statistics import mean
 
@@ -45,11 +46,11 @@ def find_separator(path: Path, text: str, decimal: str | None) -> str:
     return max(_SEPARATORS, key=agreeing_lines)
 
 
-def find_header(path: Path, rows: Sequence[Sequence[str]]) -> int:
-    """Return the position of the header among the first `rows`. Those above it are titles."""
+def find_header(path: Path, rows: Sequence[Sequence[str]], lines: Sequence[int]) -> int:
+    """Return the header's position among the first `rows` with text, which begin on `lines`."""
     if not rows:
         raise DataError(f"{path} is empty. It needs a header and some rows.")
-    position = _first_full_row(rows)
+    position = _first_full_row(rows, lines)
     if position and _is_data(rows[position], rows[position + 1 :]):
         position -= 1  # The header is there, but it leaves some column without a name.
     names = [name for name in rows[position] if name]
@@ -64,14 +65,17 @@ def find_header(path: Path, rows: Sequence[Sequence[str]]) -> int:
     return position
 
 
-def _first_full_row(rows: Sequence[Sequence[str]]) -> int:
+def _first_full_row(rows: Sequence[Sequence[str]], lines: Sequence[int]) -> int:
     """Find the first row that fills as many cells as a full row of data. A title fills fewer."""
     filled = [sum(map(bool, row)) for row in rows]
     upper_quartile = sorted(filled)[3 * len(filled) // 4]
     if max(upper_quartile, *filled[:3]) == 1:
-        # In a single column, only the first number or date shows where the titles end.
+        # In a single column, only the first number, or else an empty line, shows a title's end.
         values = [is_value("".join(row)) for row in rows]
-        return max(values.index(True) - 1, 0) if mean(values) > 0.5 else 0
+        if mean(values) > 0.5:
+            return max(values.index(True) - 1, 0)
+        gaps = [later - line > 1 for line, later in pairwise(lines[:3])]
+        return 1 if gaps == [True, False] and "\n" not in "".join(rows[0]) else 0
     full = max(upper_quartile, 2)
     has_index = mean(bool(row[0]) for row in rows) >= 0.5
     unnamed_index = [has_index and not row[0] for row in rows]
@@ -84,8 +88,10 @@ def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     for first in (0, 1):  # Columns are often named 0, 1, 2 or 1, 2, 3.
         if list(cells.values()) == [str(first + k) for k in range(len(cells))]:
             return False
-    # Joined files repeat the whole header, so a copy of the row is no sign of data.
-    seen = {place for other in below if other != row for place in enumerate(other)}
+    # Joined files repeat the whole header. Among rows with numbers, a copy is no sign of data.
+    others = [other for other in below if other != row]
+    has_values = any(is_value(cell) for other in others for cell in other if cell)
+    seen = {place for other in (others if has_values else below) for place in enumerate(other)}
     values = [is_value(cell) and not _YEAR_OR_WORD.fullmatch(cell) for cell in cells.values()]
     alike = [value or place in seen for value, place in zip(values, cells.items(), strict=True)]
     return mean(values) >= 0.5 or mean(alike) > 0.5 or any(map(_FRACTION.fullmatch, row))

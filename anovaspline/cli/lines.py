@@ -22,15 +22,17 @@ _ADVICE = {
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ": "It is compressed. Unpack it first.",
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "Pass --encoding utf-32",
     rb"\xff\xfe|\xfe\xff": "Pass --encoding utf-16",
-    rb"\0\0\0[^\0]": "Pass --encoding utf-32-be",
-    rb"[^\0]\0\0\0": "Pass --encoding utf-32-le",
-    rb"(?:..)*?\0[\n\r]\0|\0[^\0]": "Pass --encoding utf-16-be",
-    rb"(?:..)*?[\n\r]\0": "Pass --encoding utf-16-le",
-    rb"": (
-        "Pass --encoding cp1252 if it was saved on Windows in a Western language, or name "
-        "another, such as --encoding latin-1 or --encoding shift-jis."
-    ),
+    # Without a byte-order mark, the zeros that pad a separator or a line end show the encoding.
+    rb"(?:....)*?\0\0\0[\t\n\r,;]": "Pass --encoding utf-32-be",
+    rb"(?:....)*?[\t\n\r,;]\0\0\0[^\0]": "Pass --encoding utf-32-le",
+    rb"(?:..)*?\0[\t\n\r,;]": "Pass --encoding utf-16-be",
+    rb"(?:..)*?[\t\n\r,;]\0[^\0]": "Pass --encoding utf-16-le",
 }
+_NAME_ANOTHER = (
+    "Pass --encoding cp1252 if it was saved on Windows in a Western language, or name another, "
+    "such as --encoding latin-1 or --encoding shift-jis."
+)
+_DAMAGED = "It holds NUL bytes, as a damaged file does. Export it again."
 
 
 def blocks_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
@@ -42,17 +44,20 @@ def blocks_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
             stream = io.BufferedReader(pa.CompressedInputStream(file, compression))
         start = stream.peek()
         text = io.TextIOWrapper(stream, _codec(encoding, start), newline="")
+
+        def refusal(otherwise: str) -> DataError:
+            known = (advice for sign, advice in _ADVICE.items() if re.match(sign, start, re.DOTALL))
+            advice = next(known, otherwise)
+            return DataError(f"{path} is not text in the encoding {encoding}. {advice}")
+
         try:
             while block := text.readlines(_BLOCK_CHARACTERS):
                 if "\0" in "".join(block):  # UTF-16 without its mark can pass for UTF-8.
-                    raise UnicodeError
+                    raise refusal(_DAMAGED)
                 block[0] = block[0].removeprefix("\ufeff")
                 yield block
         except UnicodeError as error:
-            advice = next(words for sign, words in _ADVICE.items() if re.match(sign, start, re.S))
-            if advice is _ADVICE[b""] and not error.args:
-                advice = "It holds NUL bytes, as a damaged file does. Export it again."
-            raise DataError(f"{path} is not text in the encoding {encoding}. {advice}") from error
+            raise refusal(_NAME_ANOTHER) from error
 
 
 def _codec(encoding: str, start: bytes) -> str:

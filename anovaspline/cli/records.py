@@ -35,7 +35,8 @@ def csv_frames(
     records = _records(path, lines, separator)
     opening = _opening(records)
     filled = list(filter(_has_text, opening))
-    position = find_header(path, [[cell.strip() for cell in cells] for _, cells in filled])
+    stripped = [[cell.strip() for cell in cells] for _, cells in filled]
+    position = find_header(path, stripped, [line for line, _ in filled])
     header_line, header = filled[position]
     names = {k: name.strip() for k, name in enumerate(header) if name.strip()}
 
@@ -65,7 +66,7 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Recor
     except csv.Error as error:
         raise DataError(
             f"The row on line {line} of {path} opens a quote that is not closed at the end of its "
-            'cell. Close it, and write any quote within a quoted cell as "".'
+            'cell. Close it just before the separator, and write any quote within it as "".'
         ) from error
 
 

@@ -72,8 +72,7 @@ class Totals:
         It is if the row is labelled as a total, if it has several numbers and all are sums, or if
         one sum is far larger than the data or agrees in many digits.
         """
-        filled = {name: column for name, column in self._columns.items() if column.last}
-        filled = {name: column for name, column in filled.items() if np.isfinite(column.last)}
+        filled = {name: column for name, column in self._columns.items() if abs(column.last) > 0}
         sums = {name: column for name, column in filled.items() if column.ends_in_sum}
         labelled = any(map(_LABEL.fullmatch, self._last_row.dropna()))
         all_are_sums = len(sums) == len(filled) > 1
