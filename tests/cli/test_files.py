@@ -1,0 +1,356 @@
+"""Awkward files are read right, or refused with advice that works."""
+
+import gzip
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+import threading
+import unicodedata
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+from click.testing import CliRunner
+
+import anovaspline as asp
+from anovaspline.cli import main, reading
+from anovaspline.cli.actions import open_table
+from anovaspline.cli.cells import TEXT, labels
+from anovaspline.files import replacing
+
+posix = pytest.mark.skipif(os.name != "posix", reason="It needs pipes and /dev/fd.")
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def columns(path, separator=None, encoding="utf-8", decimal=None, thousands=None, **spelling):
+    """The file's columns as a fit sees them."""
+    table = open_table(path, separator, encoding, decimal=decimal, thousands=thousands, **spelling)
+    found = {name: [] for name in table.head}
+    with table.stream(dict.fromkeys(found)) as rows:
+        for chunk in rows.chunks():
+            for name, values in chunk.items():
+                found[name] += [None if pd.isna(value) else value for value in values]
+    return found
+
+
+def refusal(path, **options):
+    with pytest.raises(asp.DataError) as caught:
+        columns(path, **options)
+    return str(caught.value)
+
+
+def advised(path, count):
+    """The first `count` options that the refusal of a file names."""
+    pairs = re.findall(r"""--(\w+) ('[^']+'|"[^"]+"|[,.]|\S*[^\s.,])""", refusal(path))[:count]
+    options = {name: shlex.split(value)[0] for name, value in pairs}
+    if "unit" in options:
+        options["units"] = [options.pop("unit")]
+    return options
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def numbers(rng):
+    return pd.DataFrame(rng.normal(50, 9, (200, 3)).round(2), columns=["a", "b", "c"])
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_ROWS", 100)
+
+
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "model.nc"
+    asp.fit({"a": np.random.default_rng(0).normal(50, 9, 100)}).save(path)
+    return path
+
+
+@pytest.mark.parametrize("separator", ";\t|,")
+@pytest.mark.parametrize("names", [["a"], ["a", "b", "c"], ["a, kg", "b, cm"]])
+def test_decimal_commas_are_not_separators(numbers, file, separator, names):
+    table = numbers.iloc[:, : len(names)].set_axis(names, axis=1)
+    path = file(table.to_csv(index=False, sep=separator, decimal=","))
+    assert "decimal comma" in refusal(path)
+    assert columns(path, decimal=",") == table.to_dict("list")
+
+
+def test_one_number_or_two_is_asked(file):
+    path = file("mass, kg\n1,5\n2,25\n")
+    assert "--separator" in refusal(path, decimal=",")
+    assert columns(path, decimal=",", separator=";") == {"mass, kg": [1.5, 2.25]}
+
+
+@pytest.mark.parametrize("others", ["1.5,b", '1.5,"b"'])
+@pytest.mark.parametrize("faulty", ['1.5,"b', '"1.5,b'])
+@pytest.mark.parametrize("row", [1, 2501, 20_000])
+def test_an_unclosed_quote_is_refused_with_its_line(file, others, faulty, row):
+    lines = ['x,"two\nlines"', *[others] * 20_000]
+    lines[row] = faulty
+    assert f"line {row + 2} " in refusal(file("\n".join(lines) + "\n"))
+
+
+@pytest.mark.parametrize("faulty", ["1", "1,2", "1,2,3,4", "1,2,3,", "1,2\x00,3"])
+@pytest.mark.parametrize("row", [1, 100, 101, 300])
+def test_a_damaged_row_is_refused_wherever_it_falls(file, small_chunks, faulty, row):
+    lines = ["a,b,c", *["1,2,3"] * 300]
+    lines[row] = faulty
+    assert ("NUL" if "\0" in faulty else f"line {row + 1} ") in refusal(file("\n".join(lines)))
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("bz2", "bz2")])
+def test_a_compressed_file_is_read_only_if_whole(numbers, file, suffix, codec):
+    path = file(b"", f"data.csv.{suffix}")
+    with pa.output_stream(path, compression=codec) as stream:
+        stream.write(numbers.to_csv(index=False).encode())
+    assert columns(path) == numbers.to_dict("list")
+    packed = path.read_bytes()
+    for kept in (len(packed) // 2, len(packed) - 1):
+        assert "could not be read" in refusal(file(packed[:kept], path.name))
+
+
+def test_a_wrong_checksum_is_refused(numbers, file):
+    packed = bytearray(gzip.compress(numbers.to_csv(index=False).encode()))
+    packed[-6] ^= 1
+    assert "could not be read" in refusal(file(packed, "data.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("n;g\n1.016;a\n624;b\n2.335;a\n", [1016, 624, 2335]),
+        ("n;g\n1.016;a\n-12.400;b\n", [1016, -12400]),
+        ("n\tg\n1.016\ta\n624\tb\n", [1016, 624]),
+        ("n\n1.016\n624\n", [1016, 624]),
+        ("n;g\n" + "624;a\n" * 150 + "1.016;b\n", [624] * 150 + [1016]),
+    ],
+)
+def test_a_point_that_may_separate_thousands_is_asked(file, small_chunks, text, expected):
+    path = file(text)
+    assert columns(path, **advised(path, 1))["n"] == expected
+    assert 1.016 in columns(path, decimal=".")["n"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["n;g\n1.016;a\n2.5;b\n", "n;x\n1.016;0.125\n624;1\n", "n,g\n1.016,a\n624,b\n", "n\n1.016\n"],
+)
+def test_a_plain_decimal_point_needs_no_option(file, text):
+    assert columns(file(text))["n"][0] == 1.016
+
+
+@pytest.mark.parametrize("codes", [["02134", "10001", "94105"], ["001", "01", "1"]])
+def test_codes_are_labels_and_are_written_back(file, tmp_path, codes):
+    path = file("code\n" + "\n".join(codes * 30))
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    assert set(run("sample", tmp_path / "m.nc", "-n", 200).stdout.split()[1:]) == set(codes)
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
+    assert scores["logpdf"].to_numpy() == pytest.approx(np.log(1 / 3), abs=0.01)
+
+
+@pytest.mark.parametrize("place", [0, 250, 500])
+def test_one_code_anywhere_makes_labels_of_the_column(file, tmp_path, small_chunks, place):
+    codes = [str(10_000 + k % 25) for k in range(500)]
+    codes.insert(place, "02134")
+    path = file("zip\n" + "\n".join(codes))
+    assert columns(path) == {"zip": codes}
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    assert asp.load(tmp_path / "m.nc").pdf({"zip": ["10003"]}) == pytest.approx(0.04, abs=0.01)
+
+
+def test_padded_numbers_can_be_declared_numbers(file, tmp_path):
+    path = file("hour,n\n" + "".join(f"{k % 24:02},0{1 + k % 3}\n" for k in range(96)))
+    result = run("fit", path, "--kind", "hour=periodic:24", "--counts", "n")
+    assert "periodic, period 24" in result.stdout
+    assert "=continuous" in refusal(file("x\n007\n1.5\n"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\r\n1,x\n2,y\r3,x\r\n",
+        "a|b\n1|x\n2|y\n3|x",
+        'a, b\n1, "x"\n2, "y"\n3, "x"\n',
+        "a,b\n1,x,\n2,y,\n3,x,\n",
+        "a,b,\n1,x\n2,y\n3,x\n",
+        "a,b\n1,x\n2,y\na,b\n3,x\n",
+        "sep=;\na;b\n1;x\n2;y\n3;x\n",
+        "Sales, by region, 2024\n\na;b\n1;x\n2;y\n3;x\n",
+    ],
+)
+def test_layouts(file, text):
+    assert columns(file(text)) == {"a": [1, 2, 3], "b": ["x", "y", "x"]}
+
+
+@pytest.mark.parametrize("top", ["g\n", "g\n\n", "Survey\n\ng\n"])
+def test_the_header_of_one_column_of_labels(file, top):
+    assert columns(file(top + "a\nb\na\n")) == {"g": ["a", "b", "a"]}
+
+
+@pytest.mark.parametrize("text", ["a\nb\na\n", "a,x\nb,y\na,x\n", "a,x\nb,x\na,y\n"])
+def test_labels_without_a_header_are_refused(file, text):
+    assert "no header" in refusal(file(text))
+
+
+def test_a_header_may_hold_line_breaks_and_other_separators(file):
+    path = file('"mass\n(kg, dry)";"a,b\nc,d"\n1;2\n3;5\n')
+    assert columns(path) == {"mass\n(kg, dry)": [1, 3], "a,b\nc,d": [2, 5]}
+
+
+def test_a_very_wide_file(rng, file):
+    table = pd.DataFrame(rng.integers(0, 9000, (3000, 1000)) / 8).add_prefix("x")
+    pa.csv.write_csv(pa.table(table), path := file(b""))
+    wide = open_table(path, None, "utf-8", decimal=None, thousands=None)
+    assert list(wide.head) == list(table)
+    with wide.stream({"x999": None}) as rows:
+        assert np.array_equal(np.hstack([chunk["x999"] for chunk in rows.chunks()]), table["x999"])
+
+
+@posix
+def test_a_named_pipe_is_read(numbers, tmp_path, small_chunks):
+    os.mkfifo(path := tmp_path / "pipe")
+    threading.Thread(target=path.write_text, args=[numbers.to_csv()], daemon=True).start()
+    assert columns(path) == numbers.to_dict("list")
+
+
+@posix
+def test_standard_input_is_read_and_standard_output_is_appended_to(model_file, file):
+    log = file("earlier\n", "log.csv")
+    command = ["-m", "anovaspline", "score", model_file, "/dev/stdin", "-o", "/dev/stdout"]
+    with log.open("a") as output:
+        subprocess.run([sys.executable, *command], input=b"a\n50\n", stdout=output, check=True)
+    earlier, header, row = log.read_text().splitlines()
+    assert (earlier, header) == ("earlier", "logpdf,tail_probability")
+    assert float(row.split(",")[0]) == pytest.approx(asp.load(model_file).logpdf({"a": [50]})[0])
+
+
+@posix
+def test_any_file_sent_to_an_open_stream_is_appended(file):
+    log = file("earlier\n")
+    with log.open("a") as output, replacing(f"/dev/fd/{output.fileno()}") as draft:
+        draft.write_text("later\n")
+    assert log.read_text() == "earlier\nlater\n"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("cp1252", "")]
+    + [
+        (f"utf-{k}-{end}", mark)
+        for k in (16, 32)
+        for end in ("le", "be")
+        for mark in ("", "\ufeff")
+    ],
+)
+@pytest.mark.parametrize("name", ["price", "€"])
+def test_the_advised_encoding_works(file, encoding, mark, name):
+    path = file(f"{mark}{name},g\n1,œuf\n2,“5 €”\n".encode(encoding))
+    expected = {name: [1, 2], "g": ["œuf", "“5 €”"]}
+    assert columns(path, encoding=encoding) == expected
+    assert columns(path, **advised(path, 1)) == expected
+
+
+def test_any_encoding_can_be_named(file):
+    path = file("名,x\n東京,1\n".encode("shift-jis"))
+    assert columns(path, encoding="Shift_JIS") == {"名": ["東京"], "x": [1]}
+    assert "unknown" in refusal(path, encoding="base64")
+    assert columns(file("g\n€\n".encode("cp1252")), encoding="latin-1") == {"g": ["€"]}
+    assert columns(file("g\né\n".encode("utf-16-le")), encoding="utf-16") == {"g": ["é"]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_workbook_is_named_as_one(file, encoding):
+    with zipfile.ZipFile(path := file(b"", "book.xlsx"), "w") as book:
+        book.writestr("xl/workbook.xml", "<workbook/>")
+    assert "Save the sheet as CSV" in refusal(path, encoding=encoding)
+
+
+@pytest.mark.parametrize("label", ["Total", "", "Yhteensä"])
+@pytest.mark.parametrize("summed", [["a"], ["a", "b", "c"]])
+@pytest.mark.parametrize("shift", [0, -50])
+def test_a_last_row_of_totals_is_named(numbers, file, small_chunks, label, summed, shift):
+    table = (numbers + shift).round(2).assign(g=["x", "y"] * 100)
+    table.loc[200] = table[summed].sum().round(2).to_dict() | {"g": label}
+    assert "data row 201, holds totals" in refusal(file(table.to_csv(index=False)))
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 4, 8, 16, 32, 63], [0, 1, 0, 0, 1], [0] * 9])
+def test_a_chance_sum_is_data(file, values):
+    assert columns(file("x\n" + "\n".join(map(str, values)))) == {"x": values}
+
+
+@pytest.mark.parametrize(
+    ("form", "count"),
+    [("{}%", 1), ("{} %", 1), ("${:,}", 2), ("€ {}", 1), ("R${}", 1), ("{} mm", 1)],
+)
+def test_the_advice_on_units_leads_to_numbers(file, form, count):
+    values = list(range(1200, 0, -40))
+    path = file(pd.DataFrame({"x": map(form.format, values)}).to_csv(index=False))
+    assert ("categorical" in refusal(path)) == form.endswith("mm")
+    assert columns(path, **advised(path, count)) == {"x": values}
+
+
+def test_a_sign_may_come_before_or_after_the_currency(file):
+    assert columns(file("x\n-$5\n$-6\n7\n"), units=["$"]) == {"x": [-5, -6, 7]}
+
+
+@pytest.mark.parametrize("between", [0, 150])
+def test_labels_that_differ_in_case_and_in_how_accents_are_saved(file, small_chunks, between):
+    split = unicodedata.normalize("NFD", "école")
+    assert "'École' and 'école'" in refusal(file("g\nÉcole\n" + "b\n" * between + split))
+
+
+def test_parquet_keys_are_copied_exactly(model_file, tmp_path):
+    keys = [2**53 + 1, None, 2**53 + 3]
+    pa.parquet.write_table(pa.table({"id": keys, "a": [40.0, 50, 60]}), tmp_path / "t.parquet")
+    lines = run("score", model_file, tmp_path / "t.parquet", "--keep", "id").stdout.splitlines()
+    assert [line.split(",")[0] for line in lines[1:]] == [str(key or "") for key in keys]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(10, 410, 2, name="id"),
+        pd.Index([f"k{k}" for k in range(200)], name="id"),
+        pd.MultiIndex.from_product([range(100), ["a", "b"]], names=["id", "arm"]),
+        pd.Index(np.arange(200) ** 2),
+    ],
+)
+def test_a_parquet_index_is_a_column_if_it_is_named(numbers, tmp_path, small_chunks, index):
+    (table := numbers.set_axis(index)).to_parquet(tmp_path / "t.parquet")
+    expected = table.reset_index(drop=index.names == [None])
+    assert columns(tmp_path / "t.parquet") == expected.to_dict("list")
+
+
+def test_parquet_integer_names_and_ordered_levels(rng, tmp_path, small_chunks):
+    levels = ["low", "mid", "high"]
+    grades = pd.Categorical(np.repeat(levels[::-1], 100), levels, ordered=True)
+    table = pd.DataFrame({0: rng.normal(size=300), 1: grades})
+    table.to_parquet(tmp_path / "t.parquet", row_group_size=100)
+    assert run("fit", tmp_path / "t.parquet", "-o", tmp_path / "m.nc").exit_code == 0
+    drawn = asp.load(tmp_path / "m.nc").sample(5)["1"]
+    assert (list(drawn.cat.categories), drawn.cat.ordered) == (levels, True)
+    assert run("score", tmp_path / "m.nc", tmp_path / "t.parquet", "--keep", "0").exit_code == 0
+
+
+def test_a_space_that_does_not_break_makes_no_new_label(file):
+    assert "has both" in refusal(file("g\nNew York\nNew\u00a0York\n"))
+    assert list(labels(pd.Series(["New\u00a0York"], dtype=TEXT), ["New York"])) == ["New York"]
