@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from anovaspline.cli.cells import Parser, Spelling, are_codes, as_codes, labels
+from anovaspline.cli.decoding import blocks_of_lines
 from anovaspline.cli.layout import find_separator
-from anovaspline.cli.lines import blocks_of_lines
 from anovaspline.cli.parquet import parquet_frames
 from anovaspline.cli.records import csv_frames
 from anovaspline.cli.spool import spooled
@@ -44,10 +44,9 @@ class TableFile:
                 self.head = next(parquet_frames(path, CHUNK_ROWS))
                 return
             blocks = blocks_of_lines(path, encoding)
-            opening = next(blocks, [])
-            separator = separator or find_separator(path, "".join(opening), spelling.decimal)
-            lines = chain(opening, chain.from_iterable(blocks))
-            self._rest = csv_frames(path, lines, separator, CHUNK_ROWS)
+            opening = next(blocks, "")
+            separator = separator or find_separator(path, opening, spelling.decimal)
+            self._rest = csv_frames(path, chain([opening], blocks), separator, CHUNK_ROWS)
             self.head = next(self._rest)
         self.spelling = spelling.as_shown_by(self.head, separator)
 

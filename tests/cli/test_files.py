@@ -20,7 +20,7 @@ import pytest
 from click.testing import CliRunner
 
 import anovaspline as asp
-from anovaspline.cli import main, reading
+from anovaspline.cli import decoding, main, reading
 from anovaspline.cli.actions import open_table
 from anovaspline.cli.cells import TEXT, labels
 from anovaspline.files import replacing
@@ -75,6 +75,7 @@ def numbers(rng):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(decoding, "_BLOCK_CHARACTERS", 64)
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +115,18 @@ def test_a_damaged_row_is_refused_wherever_it_falls(file, small_chunks, faulty, 
     lines = ["a,b,c", *["1,2,3"] * 300]
     lines[row] = faulty
     assert ("NUL" if "\0" in faulty else f"line {row + 1} ") in refusal(file("\n".join(lines)))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("ends", [["\n"], ["\r\n"], ["\n"] * 30 + ["\r", "\r\n", "\n\n"]])
+def test_blocks_with_and_without_quotes_are_read_alike(rng, file, small_chunks, width, ends):
+    spelt = {"a": "a", " é ": "é", "中 文": "中 文", "NA": None, '"p,\nq\n""r"""': 'p,\nq\n"r"'}
+    rows = rng.choice(list(spelt), (900, width), p=[0.3, 0.3, 0.3, 0.08, 0.02])
+    names = list("xyz"[:width])
+    text = "".join(",".join(row) + rng.choice(ends) for row in [names, *rows])
+    expected = {name: [spelt[cell] for cell in rows[:, k]] for k, name in enumerate(names)}
+    assert columns(file(text), separator=",") == expected
+    assert f"line {len(text.splitlines()) + 1} " in refusal(file(text + '"a'), separator=",")
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("bz2", "bz2")])

@@ -1,4 +1,4 @@
-"""From a file's bytes to lines of text. The file is read once, so it may be a pipe."""
+"""From a file's bytes to text. The file is read once, so it may be a pipe."""
 
 import codecs
 import io
@@ -35,8 +35,8 @@ _NAME_ANOTHER = (
 _DAMAGED = "It holds NUL bytes, as a damaged file does. Export it again."
 
 
-def blocks_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
-    """Yield the lines with their ends, some at a time, without any byte-order mark."""
+def blocks_of_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the text in blocks of whole lines, without any byte-order mark."""
     with path.open("rb") as file:
         compression = _COMPRESSIONS.get(path.suffix.lower())
         stream: Any = file
@@ -51,11 +51,10 @@ def blocks_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
             return DataError(f"{path} is not text in the encoding {encoding}. {advice}")
 
         try:
-            while block := text.readlines(_BLOCK_CHARACTERS):
-                if "\0" in "".join(block):  # UTF-16 without its mark can pass for UTF-8.
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+                if "\0" in block:  # UTF-16 without its mark can pass for UTF-8.
                     raise refusal(_DAMAGED)
-                block[0] = block[0].removeprefix("\ufeff")
-                yield block
+                yield block.removeprefix("\ufeff")
         except UnicodeError as error:
             raise refusal(_NAME_ANOTHER) from error
 
