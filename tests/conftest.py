@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import anovaspline as asp
 
@@ -18,6 +18,7 @@ settings.register_profile(
     deadline=None,
     max_examples=25,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking would refit hundreds of models.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+import anovaspline as asp
+
 
 def line(values, points=400):
     """Nodes and weights for the whole real line, dense where the values are."""
@@ -37,3 +39,39 @@ def markov_chain(rng, n, columns, correlation=0.6):
     lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
     truth = stats.multivariate_normal(cov=correlation**lags)
     return truth.rvs(n, random_state=rng), truth
+
+
+def _labels(z, shares):
+    return np.array(list("qwertyuiop"))[np.digitize(z, stats.norm.ppf(np.cumsum(shares)[:-1]))]
+
+
+# Each kind of column, as an increasing function of a standard normal, or a grouping of one.
+KINDS = {
+    "normal": lambda z: z,
+    "skewed": lambda z: np.exp(1.2 * z),
+    "rounded": lambda z: np.round(2 * z) / 2 + 0.25,
+    "zeros": lambda z: np.where(z < -0.5, 0.0, np.exp(z)),
+    "count": lambda z: stats.poisson.ppf(stats.norm.cdf(z), 3).astype(int),
+    "rating": lambda z: np.digitize(z, [-1.2, -0.5, 0, 0.9]) + 1,
+    "0/1": lambda z: (z > 0).astype(int),
+    "flag": lambda z: z > 0,
+    "rare flag": lambda z: z > 1.3,
+    "label": lambda z: _labels(z, [0.3, 0.2, 0.35, 0.12, 0.03]),
+    "hour": lambda z: 24 * stats.norm.cdf(z),
+    "date": lambda z: pd.Timestamp("2024-06-01") + pd.to_timedelta(np.round(90 * z), unit="D"),
+}
+
+
+def column_of(kind, z):
+    return KINDS[kind](z)
+
+
+def declared(kinds):
+    """What a user must declare of columns with these kinds, by name."""
+    return {name: asp.Periodic(24) for name, kind in kinds.items() if kind == "hour"}
+
+
+def read_titanic(oracles):
+    """R's `Titanic`, as cells with their `Freq` and as one row for each person."""
+    cells = pd.read_csv(oracles / "titanic_loglin.csv").drop(columns=["pairs", "triples"])
+    return cells, cells.loc[cells.index.repeat(cells["Freq"])].drop(columns="Freq")

@@ -1,174 +1,236 @@
-"""Score tests for absent terms, from the residuals of each column given all the others.
+"""Which absent terms the data call for: a quick shortlist, and a score test of each on it."""
 
-If the model is right, r_j = F_j(y_j) − E[F_j | the rest] is uncorrelated with any function of the
-rest. So the product of two columns' residuals tests their pair, even if their correlation is 0.
-"""
-
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from itertools import combinations
+from typing import Any, TypeVar
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, row_products
+from anovaspline.arrays import Floats, Ints
 from anovaspline.columns.rows import Sample
-from anovaspline.integrate.conditional import Conditional
+from anovaspline.select.scores import Factor, chi_squares, whiten
 from anovaspline.solve.estimate import Estimate
-from anovaspline.solve.newton import inverse_root
 from anovaspline.space.design import Subset
 
-RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}
+RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}  # The nested tests of a pair and of a triple.
+_MOST_FUNCTIONS = 12  # Of one column in a test.
+# No residual counts for more than this many standard deviations in a shortlist, which must still
+# see a dependence in the tails, or in the canonical correlations by which pairs are ranked.
+_SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
+# Third moments cost the cube of the number of functions. Past this many, each column gets fewer.
+_TRIPLE_FUNCTIONS = 60
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Score:
-    """For a term, a χ² statistic and its degrees of freedom at each of the ranks tried."""
+    """For a term, a χ² statistic and its degrees of freedom at each of the ranks tried.
+
+    The statistics decide whether the term enters. Its rank among rivals also counts the `surplus`:
+    the nats by which its gain is expected to exceed χ² / 2, as that of a strong pair does.
+    """
 
     term: Subset
     statistics: Floats
     dimensions: Floats
-    surplus: float = 0.0  # Nats that a very strong linear dependence gains beyond its χ² / 2.
+    surplus: float
 
 
-def whiten(x: Floats, sample: Sample) -> Floats:
-    """Orthonormal columns under the sample, the first k of which span the first k of x."""
-    gram = x.T @ (x * sample.weights[:, None]) / sample.n
-    return x @ inverse_root(gram + 1e-9 * np.trace(gram) * np.eye(len(gram)) + 1e-300).T
+def _remembered(method: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Cache a method's results on its object, so that they are freed with it."""
 
+    @wraps(method)
+    def remembering(self: Any, *arguments: Any) -> _Result:
+        results, key = vars(self).setdefault("_results", {}), (method, *arguments)
+        if key not in results:
+            results[key] = method(self, *arguments)
+        return results[key]
 
-def chi_squares(z: Floats, sample: Sample, order: Ints) -> Floats:
-    """Squared standardised sums of the columns of z in `order`, each adjusted for those before it.
-
-    Their variance is the products' own, so neither outliers nor a wrong model inflate them.
-    """
-    scaled = z if sample.plain else z * np.sqrt(sample.squares)[:, None]
-    gram = (scaled.T @ scaled)[order[:, None], order]
-    gram.flat[:: len(gram) + 1] += 1e-7 * gram.trace() / len(gram) + 1e-300
-    return (inverse_root(gram) @ (sample.weights @ z)[order]) ** 2
-
-
-def residuals_of(estimate: Estimate, j: int, G: dict[int, Floats], width: int) -> Floats:
-    """G_j − E[G_j | the other columns] for column j's first interaction features: (rows, width)."""
-    rule, F = estimate.space.axes[j].rule(estimate.sizes[j]), G[j][:, :width]
-    p, _ = Conditional.of(estimate.space, estimate.θ, j, G, len(F)).on(rule)
-    return F - p @ rule.features[1][:, :width]
+    return remembering
 
 
 class Residuals:
-    """Each column's smoothest functions at the sample's rows, and their residuals under a fit."""
+    """The residuals of each column's smoothest functions under a fit, at the sample's rows.
+
+    G holds every column's interaction functions at those rows. A pair is tested on both columns'
+    residuals. Where those show nothing, it is tested on one's residuals and the other's own
+    functions, since a third column that all but determines the other leaves it no residual.
+    """
 
     def __init__(self, estimate: Estimate, sample: Sample, G: dict[int, Floats]) -> None:
-        self.sample, self.space = sample, estimate.space
-        self.modelled = estimate.sizes.keys()
-        self.centred: dict[int, Floats] = {}
-        self.residuals: dict[int, Floats] = {}
-        for j in range(len(self.space.axes)):
-            if k := self.width(j, RANKS[2][-1]):
-                F = G[j][:, :k]
-                self.centred[j] = whiten(F - sample.weights @ F / sample.n, sample)
-                if j in self.modelled:
-                    self.residuals[j] = whiten(residuals_of(estimate, j, G, k), sample)
-        # A given column has no model, so it is compared with those already in use by regression.
-        given = self.centred.keys() - self.modelled
-        used = [self.centred[j][:, :2] for j in sorted(given) if self.space.touching[j]]
-        known = whiten(np.hstack(used), sample) if used else np.empty((len(sample.weights), 0))
-        for j in given:
-            F = self.centred[j]
-            fitted = known @ (known.T @ (F * sample.weights[:, None])) / sample.n
-            self.residuals[j] = F if self.space.touching[j] else whiten(F - fitted, sample)
+        self.estimate, self.sample, self.G = estimate, sample, G
+        self.space, self.modelled = estimate.space, estimate.sizes.keys()
+        self.columns = [j for j in range(len(self.space.axes)) if self.width(j, 1)]
 
+    @_remembered
     def width(self, j: int, rank: int) -> int:
         """How many of column j's functions a test of this rank uses."""
         axis = self.space.axes[j]
-        return min(axis.starting_rank(2, rank), 3 * rank if axis.splines is None else rank + 1, 12)
+        most = 3 * rank if axis.splines is None else rank + 1
+        return min(axis.starting_rank(2, rank), most, _MOST_FUNCTIONS)
 
-    def promising_pairs(self, absent: Collection[Subset], count: int) -> list[Subset]:
-        """The absent pairs whose residuals are most correlated, from one product of matrices."""
-        if len(columns := sorted(self.residuals)) < 2:
+    @_remembered
+    def _centred(self, j: int) -> Factor:
+        """Column j's own functions, made orthonormal and orthogonal to the constant."""
+        G = self.G[j][:, : self.width(j, RANKS[2][-1])]
+        return Factor(whiten(G - self.sample.weights @ G / self.sample.n, self.sample))
+
+    @_remembered
+    def _residual(self, j: int) -> Factor:
+        """Column j's functions less their expectations given the other columns."""
+        sample = self.sample
+        if j in self.modelled:
+            return Factor.residual(self.estimate, j, self.G, self.width(j, RANKS[2][-1]), sample)
+        if self.space.touching[j]:
+            return self._centred(j)
+        # A given column has no model, so it is compared with those in use by regression.
+        G, known = self._centred(j).values, self._given_in_use
+        return Factor(whiten(G - known @ ((known.T * sample.weights) @ G) / sample.n, sample))
+
+    @cached_property
+    def _given_in_use(self) -> Floats:
+        """The two smoothest functions of each given column that is in a term, made orthonormal."""
+        used = [j for j in self.columns if j not in self.modelled and self.space.touching[j]]
+        if not used:
+            return np.empty((len(self.sample.weights), 0))
+        return whiten(np.hstack([self._centred(j).values[:, :2] for j in used]), self.sample)
+
+    def _needs_whole(self, j: int, k: int) -> bool:
+        """Whether column j's residuals are worth testing against column k's own functions."""
+        return j in self.modelled and k in self.modelled and len(self.space.touching[k]) > 1
+
+    def _squashed(self, factors: list[Factor], widths: list[int]) -> Floats:
+        """The first few functions of some factors side by side, for a shortlist.
+
+        Squashing keeps a few outliers from filling the list. Each function then gets its variance
+        back, since the indicator of a rare level consists of nothing but outliers.
+        """
+        shares = (self.sample.weights / self.sample.n).astype(np.float32)
+        parts = [factor.values[:, :k] for factor, k in zip(factors, widths, strict=True)]
+        R = np.concatenate(parts, axis=1, dtype=np.float32)
+        variances = np.minimum(shares @ R**2, 1)
+        R = np.tanh(R / _SHORTLIST_SQUASH)
+        R -= shares @ R
+        R *= np.sqrt(variances / np.maximum(shares @ R**2, 1e-30))
+        return R
+
+    def promising_pairs(self, absent: Collection[Subset], count: int) -> list[Score]:
+        """The tests of the absent pairs whose residuals are most correlated."""
+        if len(self.columns) < 2:
             return []
-        R = np.hstack([self.residuals[j] for j in columns]) * np.sqrt(self.sample.weights)[:, None]
-        # Squashing the residuals keeps a few outliers from filling the list.
-        R = np.tanh(R / 4) * 4
-        squares = (R.T @ R) ** 2 / self.sample.n
-        ends = np.cumsum([0, *(self.residuals[j].shape[1] for j in columns)])
-        totals = np.add.reduceat(np.add.reduceat(squares, ends[:-1], axis=0), ends[:-1], axis=1)
-        df = np.outer(np.diff(ends), np.diff(ends))
-        merit = np.maximum(
-            totals - df - 3 * np.sqrt(2 * df), squares[np.ix_(ends[:-1], ends[:-1])] - 6
-        )
-        position = {j: k for k, j in enumerate(columns)}
+        widths = [self.width(j, RANKS[2][-1]) for j in self.columns]
+        starts, df = np.cumsum([0, *widths[:-1]]), np.outer(widths, widths)
+        R = self._squashed(list(map(self._residual, self.columns)), widths)
+        weighted = R.T * self.sample.weights.astype(np.float32)
+
+        def merit(others: Floats) -> Floats:
+            """Positive where a pair's χ²'s together, or the smoothest alone, pass about 1%."""
+            squares = (weighted @ others).astype(float) ** 2 / self.sample.n
+            together = _block_sums(squares, starts) - df - 3 * np.sqrt(2 * df)
+            return np.maximum(together, squares[np.ix_(starts, starts)] - 6)
+
+        position = {j: k for k, j in enumerate(self.columns)}
         pairs = [s for s in absent if s[0] in position and s[1] in position]
-        values = {s: merit[position[s[0]], position[s[1]]] for s in pairs}
-        return sorted((s for s in pairs if values[s] > 0), key=lambda s: -values[s])[:count]
+
+        def shortlist(merits: Floats, ordered: list[Subset], most: int) -> list[Subset]:
+            values = {s: merits[position[s[0]], position[s[1]]] for s in ordered}
+            return sorted((s for s in ordered if values[s] > 0), key=lambda s: -values[s])[:most]
+
+        scores = {s: self._pair(s, None) for s in shortlist(merit(R), pairs, count)}
+        ordered = [s[::k] for s in pairs if s not in scores for k in (1, -1)]
+        if len(scores) < count and (ordered := [s for s in ordered if self._needs_whole(*s)]):
+            own = self._squashed(list(map(self._centred, self.columns)), widths)
+            for j, whole in shortlist(merit(own), ordered, count - len(scores)):
+                if (pair := (min(j, whole), max(j, whole))) not in scores:
+                    scores[pair] = self._pair(pair, whole)
+        return list(scores.values())
 
     def promising_triples(self, count: int) -> list[Subset]:
         """The triples whose residuals have the largest third moments, pairs or no pairs."""
-        if len(columns := sorted(self.residuals)) < 3:
+        if len(self.columns) < 3:
             return []
-        k = 2 if len(columns) <= 25 else 1
-        root = self.sample.weights[:, None] ** (1 / 3)
-        R = np.stack(
-            [np.resize(self.residuals[j][:, :k].T, (k, len(root))).T * root for j in columns],
-            axis=1,
-        )
-        R = np.tanh(R / 4).astype(np.float32)
-        merits = []
-        for a in range(len(columns) - 2):
-            later = R[:, a + 1 :].reshape(len(R), -1)
-            moments = np.stack([(later * R[:, a, i, None]).T @ later for i in range(k)]) ** 2
-            merit = np.triu(
-                moments.reshape(k, -1, k, len(columns) - a - 1, k).max(axis=(0, 2, 4)), 1
-            )
-            best = np.unravel_index(np.argsort(-merit, axis=None)[:count], merit.shape)
-            merits += [
-                (merit[b, c], (a, a + 1 + b, a + 1 + c))
-                for b, c in zip(*best, strict=True)
-                if b < c
-            ]
-        return [tuple(columns[i] for i in s) for _, s in sorted(merits, reverse=True)[:count]]
+        widths = [self.width(j, 2) for j in self.columns]
+        while sum(widths) > _TRIPLE_FUNCTIONS and (widest := max(widths)) > 1:
+            widths = [min(k, widest - 1) for k in widths]
+        starts, weights = np.cumsum([0, *widths[:-1]]), self.sample.weights.astype(np.float32)
+        R = self._squashed(list(map(self._residual, self.columns)), widths)
+        merits: list[tuple[float, Subset]] = []
+        for a in range(len(widths) - 2):
+            own, later = R[:, starts[a] : starts[a + 1]], R[:, starts[a + 1] :]
+            moments = np.array([(later.T * (weights * r)) @ later for r in own.T], dtype=float)
+            squares = (moments**2).sum(axis=0) / self.sample.n
+            df = widths[a] * np.outer(widths[a + 1 :], widths[a + 1 :])
+            merit = (_block_sums(squares, starts[a + 1 :] - starts[a + 1]) - df) / np.sqrt(df)
+            b, c = np.triu_indices(len(merit), 1)
+            for k in np.argsort(-merit[b, c])[:count]:
+                merits.append((merit[b[k], c[k]], (a, a + 1 + b[k], a + 1 + c[k])))
+        return [tuple(self.columns[i] for i in s) for _, s in sorted(merits, reverse=True)[:count]]
 
-    def score(self, term: Subset) -> Score:
-        """The test of one absent pair or triple."""
-        sample = self.sample
-        # In a triple one column responds, and the others' separate effects on it are allowed for.
-        columns = sorted(term, key=lambda j: (j not in self.modelled, -len(self.space.touching[j])))
-        widths = tuple([self._widths[j][len(term)] for j in columns])
-        order, ends, nuisance = _nested_tests(widths)
-        factors = [self.residuals[columns[0]][:, : widths[0][-1]]]
-        for j, steps in zip(columns[1:], widths[1:], strict=True):
-            F = self.residuals[j] if len(term) == 2 else self._with_constant[j]
-            factors.append(F[:, : steps[-1] + (len(term) > 2)])
-        products = row_products(factors)
+    def scores(self, term: Subset) -> list[Score]:
+        """Every test of one absent pair or triple."""
+        if len(term) > 2:
+            return [self._triple(term)]
+        whole = [k for j, k in (term, term[::-1]) if self._needs_whole(j, k)]
+        return [self._pair(term, j) for j in (None, *whole)]
 
-        def by_rank(parts: Floats) -> Floats:
-            return parts[nuisance:].cumsum()[ends - 1]
+    def _pair(self, pair: Subset, whole: int | None) -> Score:
+        """The test of a pair on its residuals, or with the column `whole` taken as it is."""
+        factors = [self._centred(j) if j == whole else self._residual(j) for j in pair]
+        statistics, dimensions = self._nested(pair, factors)
+        # Gaussian residuals with canonical correlations ρ would gain −(n / 2) Σ log(1 − ρ²).
+        # Unlike a score test, that keeps growing as a ridge gets thinner.
+        first, second = map(self._smoothest, pair)
+        ρ = np.linalg.svd((first.T * self.sample.weights) @ second / self.sample.n)[1]
+        gain = -self.sample.n / 2 * np.log1p(-(np.minimum(ρ, 1 - 1e-12) ** 2)).sum()
+        return Score(pair, statistics, dimensions, float(gain - statistics[1] / 2))
 
-        statistics = by_rank(chi_squares(products, sample, order))
-        if not any(s in self.space.ranks for s in combinations(term, 2)):
-            # A sample tends to understate the variance of heavy-tailed products, which is 1 here.
-            plain = by_rank((sample.weights @ products)[order] ** 2 / sample.squares.sum())
-            statistics = np.minimum(statistics, plain)
-        surplus = 0.0
-        if len(term) == 2:
-            first, second = (F[:, : steps[0]] for F, steps in zip(factors, widths, strict=True))
-            cross = (first.T * sample.weights) @ second / sample.n
-            ρ = np.linalg.svd(cross, compute_uv=False) if cross.size > 1 else np.abs(cross)
-            gain = -sample.n * np.log1p(-(np.minimum(ρ, 1 - 1e-12) ** 2)).sum()
-            surplus = max(gain - statistics[0], 0) / 2
-        return Score(term, statistics, ends.astype(float), surplus)
+    @_remembered
+    def _smoothest(self, j: int) -> Floats:
+        """The residuals of column j that a pair's second test uses, squashed and orthonormal."""
+        R = whiten(self._residual(j).values[:, : self.width(j, RANKS[2][1])], self.sample)
+        R = np.tanh(R / _RANKING_SQUASH)
+        return whiten(R - self.sample.weights @ R / self.sample.n, self.sample)
 
-    @cached_property
-    def _widths(self) -> dict[int, dict[int, tuple[int, ...]]]:
-        """For each column and order of term, the widths of the nested tests."""
-        return {
-            j: {order: tuple(self.width(j, r) for r in ranks) for order, ranks in RANKS.items()}
-            for j in self.centred
-        }
+    def _triple(self, triple: Subset) -> Score:
+        """The test that one column's residuals depend on the product of the two others.
 
-    @cached_property
-    def _with_constant(self) -> dict[int, Floats]:
-        return {j: np.hstack([np.ones((len(F), 1)), F]) for j, F in self.centred.items()}
+        The modelled column with the most left to explain responds.
+        """
+        response = max((j for j in triple if j in self.modelled), key=self._unexplained)
+        columns = [response, *(j for j in triple if j != response)]
+        factors = [self._response(columns[0]), *map(self._covariates, columns[1:])]
+        return Score(triple, *self._nested(columns, factors), 0.0)
+
+    @_remembered
+    def _unexplained(self, j: int) -> float:
+        """The mean correlation of column j's functions with their own residuals."""
+        R, G = whiten(self._residual(j).values, self.sample), self._centred(j).values
+        return float(np.mean(self.sample.weights @ (R * G)) / self.sample.n)
+
+    @_remembered
+    def _response(self, j: int) -> Factor:
+        return self._residual(j).first(self.width(j, RANKS[3][-1]))
+
+    @_remembered
+    def _covariates(self, j: int) -> Factor:
+        """Column j's functions after a constant, which allows for the other's separate effect."""
+        G = self._centred(j).values[:, : self.width(j, RANKS[3][-1])]
+        return Factor(np.hstack([np.ones((len(G), 1)), G]))
+
+    def _nested(self, columns: Collection[int], factors: list[Factor]) -> tuple[Floats, Floats]:
+        """The χ² statistic at each rank, and its degrees of freedom."""
+        widths = tuple(tuple(self.width(j, rank) for rank in RANKS[len(columns)]) for j in columns)
+        order, dimensions, nuisance = _nested_tests(widths)
+        parts = chi_squares(factors, self.sample, order)[nuisance:]
+        return parts.cumsum()[dimensions - 1], dimensions.astype(float)
+
+
+def _block_sums(matrix: Floats, starts: Ints) -> Floats:
+    """The sum within each block of a square matrix whose blocks begin at `starts`."""
+    return np.add.reduceat(np.add.reduceat(matrix, starts, axis=0), starts, axis=1)
 
 
 @cache

@@ -20,7 +20,7 @@ from anovaspline.penalties import Candidates, Penalty
 from anovaspline.select import resolution
 from anovaspline.select.budget import CLIQUE_CELLS, Budget, blunted, coarsened
 from anovaspline.select.castellan import price
-from anovaspline.select.screening import RANKS, Residuals, triangles
+from anovaspline.select.screening import RANKS, Residuals, Score, triangles
 from anovaspline.solve.estimate import Estimate, Problem
 from anovaspline.solve.maximise import Solution, maximise
 from anovaspline.solve.newton import inverse_root
@@ -38,6 +38,7 @@ _SETTLED = 0.01  # Nats per row and column: a round's fit, and the search, stop 
 _TERMS_PER_COLUMN = 2  # In one round. Rivals for a column often explain the same dependence.
 _WEAKEST_SHARE = 0.1  # Of the round's best gain. A weak term must not use up a strong one's room.
 _TRIPLE_WORTH = 0.003  # Nats per row.
+_LEAST_SAVING = 0.1  # In log cells. Less may be the chance of the order of elimination.
 _KEEP = 0.7  # A term stays while it pays this share of its price of entry.
 
 
@@ -51,10 +52,12 @@ class Round:
     penalty: float
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class _Move:
+    """The nats that a term would gain beyond its `price`, and whether that is enough to enter."""
+
     gain: float
-    term: Subset
+    pays: bool
     rank: int
     price: float
 
@@ -92,10 +95,11 @@ class TermSearch:
         for k in range(_ROUNDS if problem.seed is None else _MONTE_CARLO_ROUNDS):
             solution = self.fit(estimate)
             self.path.append(self.describe(solution))
-            estimate = self._before = self._pruned(solution)
+            residuals = self._pruned(solution)
+            estimate = self._before = residuals.estimate
             ranks = estimate.space.ranks
             if growing:
-                ranks = self._extended(estimate, triples=k >= first_triples)
+                ranks = self._extended(residuals, triples=k >= first_triples)
                 ranks = resolution.grown(
                     solution, ranks, Budget(problem, estimate, ranks), problem.n
                 )
@@ -130,10 +134,8 @@ class TermSearch:
         if column is None:
             budget = Budget(self.problem, estimate, estimate.space.ranks)
             clique = max(budget.cliques, key=budget.cells)
-            pairs = [s for s in combinations(sorted(clique), 2) if s in estimate.space.ranks]
-            chosen = [s for s in pairs if s not in self.include]
-            if chosen and len(clique) > 2 and self._before is not None:
-                return self._without_weakest(estimate, chosen, self._before)
+            if self._before is not None and (savings := self._savings(estimate, budget, clique)):
+                return self._without_weakest(estimate, savings, self._before)
             column, smaller = (
                 max(clique, key=estimate.sizes.__getitem__),
                 coarsened(estimate, clique),
@@ -146,11 +148,42 @@ class TermSearch:
             raise error
         return estimate
 
+    def _savings(
+        self, estimate: Estimate, budget: Budget, clique: frozenset[int]
+    ) -> dict[Subset, float]:
+        """For the chosen pairs that widen a clique, the log factor of cells that each one costs.
+
+        Such a pair need not lie within the clique, since closing a cycle widens all along it.
+        """
+        pairs = [s for s in estimate.space.ranks if len(s) == 2]
+
+        def log_cells(without: Subset) -> float:
+            cliques = budget.cliques_of(s for s in pairs if s != without)
+            return math.log(sum(map(budget.cells, cliques)))
+
+        whole, near = log_cells(()), [s for s in pairs if not clique.isdisjoint(s)]
+        savings = {s: whole - log_cells(s) for s in near if s not in self.include}
+        return {
+            s: max(saving, _LEAST_SAVING)
+            for s, saving in savings.items()
+            if len(clique) > 2 and (saving > _LEAST_SAVING or clique.issuperset(s))
+        }
+
     def _without_weakest(
-        self, estimate: Estimate, pairs: Sequence[Subset], before: Estimate
+        self, estimate: Estimate, savings: dict[Subset, float], before: Estimate
     ) -> Estimate:
-        """Give up a pair: a new one if possible, since the fit `before` it is still good."""
-        pair = min(pairs, key=lambda s: (s in before.space.ranks, self._gains[s]))
+        """Give up the pair that is worth least for its cells.
+
+        It is a new one if possible, since the fit `before` it is still good. If even the weakest
+        is worth more than the last round gained, this round is given up instead.
+        """
+        terms = estimate.space.ranks
+        worth = {p: sum(self._gains.get(s, 0) for s in terms if set(p) <= set(s)) for p in savings}
+        pair = min(savings, key=lambda s: (s in before.space.ranks, worth[s] / savings[s]))
+        extended = not terms.items() <= before.space.ranks.items()
+        last_gain = np.ptp([r.loglik for r in self.path[-2:]])
+        if extended and pair in before.space.ranks and worth[pair] > last_gain:
+            return before
         self.refused.add(pair)
         θ = 0 * before.θ if pair in before.space.ranks else before.θ
         start = replace(before, θ=θ, sizes=estimate.sizes, iterations=estimate.iterations)
@@ -175,35 +208,62 @@ class TermSearch:
             Candidates("terms", self.problem.n, loglik, dimension, dimension + 1, log_count),
         )
 
-    def _pruned(self, solution: Solution) -> Estimate:
-        """The estimate without the terms whose Wald statistic does not pay their penalty."""
-        estimate, curvature = solution.estimate, solution.curvature
-        space, θ = estimate.space, estimate.θ
+    def _move(self, score: Score, present: Collection[Subset]) -> _Move:
+        """A term at the rank that gains most beyond its penalty."""
+        prices = self._price(score.term, score.statistics / 2, score.dimensions, present)
+        gains = score.statistics / 2 - prices
+        best = int(np.argmax(gains))
+        least = _TRIPLE_WORTH * self.problem.n if len(score.term) > 2 else 0
+        rank = RANKS[len(score.term)][best]
+        worth = max(gains[best] + score.surplus, 0)
+        return _Move(worth, gains[best] > least, rank, float(prices[best]))
+
+    def _pruned(self, solution: Solution) -> Residuals:
+        """The fit without the terms that no longer pay their penalty, and its residuals.
+
+        Wald's statistic nominates them, but it also falls towards 0 as a term comes to rule some
+        combination out (Hauck and Donner, 1977). So a term stays if, without it, the score test
+        would call it back.
+        """
+        weak = self._weak(solution)
+        while weak:
+            # Two terms on one column may each be dispensable only while the other stays.
+            dropped: list[Subset] = []
+            for s in weak:
+                if all(set(s).isdisjoint(t) for t in dropped):
+                    dropped.append(s)
+            if (smaller := self._without(solution, dropped)) is None:
+                break
+            residuals = Residuals(smaller, self.sample, self._features)
+            scores = (score for s in dropped for score in residuals.scores(s))
+            needed = {s.term for s in scores if self._move(s, smaller.space.ranks).pays}
+            if not needed:
+                return residuals
+            weak = [s for s in weak if s not in needed]
+        return Residuals(solution.estimate, self.sample, self._features)
+
+    def _weak(self, solution: Solution) -> list[Subset]:
+        """The terms that lie in no other and whose Wald statistic does not pay, weakest first."""
+        space, θ = solution.estimate.space, solution.estimate.θ
         covered = {r for s in space.ranks for r in combinations(s, len(s) - 1)}
         weak = []
         for s in (s for s in space.ranks if s not in self.include):
             entries = space.indices([s])
-            gain = (
-                np.sum(
-                    (inverse_root(curvature.covariance(entries)) @ θ[entries]) ** 2, keepdims=True
-                )
-                / 2
-            )
+            z = inverse_root(solution.curvature.covariance(entries)) @ θ[entries]
+            gain = np.array([z @ z / 2])
             dimension = np.maximum(solution.freedom[entries].sum(keepdims=True), 1)
             self._gains[s] = float(gain[0])
-            if (
-                s not in covered
-                and gain[0] < _KEEP * self._price(s, gain, dimension, space.ranks)[0]
-            ):
+            if s not in covered and gain < _KEEP * self._price(s, gain, dimension, space.ranks):
                 weak.append(s)
-        # Two terms on one column may each be dispensable only while the other stays.
-        dropped: list[Subset] = []
-        for s in sorted(weak, key=self._gains.__getitem__):
-            if all(set(s).isdisjoint(t) for t in dropped):
-                dropped.append(s)
-        if not dropped:
-            return estimate
-        # The other terms move to make up for them, as far as a quadratic approximation can tell.
+        return sorted(weak, key=self._gains.__getitem__)
+
+    def _without(self, solution: Solution, dropped: Sequence[Subset]) -> Estimate | None:
+        """The estimate without some terms, unless it is too poor a start for the next fit.
+
+        The other terms move to make up for them, as far as a quadratic approximation can tell.
+        """
+        estimate, curvature = solution.estimate, solution.curvature
+        space, θ = estimate.space, estimate.θ
         entries, pull = space.indices(dropped), np.zeros(len(θ))
         root = inverse_root(curvature.covariance(entries))
         pull[entries] = (root @ θ[entries]) @ root
@@ -212,7 +272,7 @@ class TermSearch:
         n, T = self.problem.n, self.problem.statistics(space)
         loss = solution.loglik - θ @ T + n * solution.integrator.calibrate(θ).log_normalizer
         if not loss < 0.2 * n + 5 * sum(self._gains[s] for s in dropped):
-            return estimate
+            return None
         ranks = {s: r for s, r in space.ranks.items() if s not in dropped}
         return replace(estimate, θ=θ).with_ranks(ranks, self.problem)
 
@@ -222,44 +282,29 @@ class TermSearch:
         axes = enumerate(self._axes)
         return {j: a.features(self.sample.y[j], (0, len(a.interaction)))[1] for j, a in axes}
 
-    def _moves(self, estimate: Estimate, triples: bool) -> list[_Move]:
-        """The absent terms that pay their penalty, best first."""
+    def _scores(self, residuals: Residuals, triples: bool) -> list[Score]:
+        """The tests of the promising absent terms, best first."""
+        estimate = residuals.estimate
         present, p = estimate.space.ranks, len(self._axes)
-        residuals = Residuals(estimate, self.sample, self._features)
 
         def allowed(terms: Iterable[Subset]) -> list[Subset]:
             return [
                 s
                 for s in terms
                 if s not in present
-                and s not in self._prices
                 and any(j in estimate.sizes for j in s)
                 and not any(r in self.exclude or r in self.refused for r in subsets(s))
             ]
 
-        terms = residuals.promising_pairs(allowed(combinations(range(p), 2)), 4 * p)
+        scores = residuals.promising_pairs(allowed(combinations(range(p), 2)), 4 * p)
         if triples and self.max_order >= 3:
-            terms += allowed(
-                sorted({*triangles(present, estimate.sizes), *residuals.promising_triples(p)})
-            )
-        moves = []
-        for score in map(residuals.score, terms):
-            prices = self._price(score.term, score.statistics / 2, score.dimensions, present)
-            best = int(np.argmax(score.statistics / 2 - prices))
-            gain = float(score.statistics[best] / 2 - prices[best])
-            if gain > (_TRIPLE_WORTH * self.problem.n if len(score.term) > 2 else 0):
-                moves.append(
-                    _Move(
-                        gain + score.surplus,
-                        score.term,
-                        RANKS[len(score.term)][best],
-                        float(prices[best]),
-                    )
-                )
-        return sorted(moves, reverse=True)
+            terms = {*triangles(present, estimate.sizes), *residuals.promising_triples(p)}
+            scores += [score for s in allowed(sorted(terms)) for score in residuals.scores(s)]
+        return sorted(scores, key=lambda score: -self._move(score, present).gain)
 
-    def _extended(self, estimate: Estimate, triples: bool) -> dict[Subset, Ranks]:
+    def _extended(self, residuals: Residuals, triples: bool) -> dict[Subset, Ranks]:
         """The ranks after the best moves that fit the budget. The first round takes a forest."""
+        estimate = residuals.estimate
         space, ranks, modelled = estimate.space, dict(estimate.space.ranks), estimate.sizes.keys()
         if self.max_order < 2 or len(space.axes) < 2:
             return ranks
@@ -267,8 +312,11 @@ class TermSearch:
         forest = DisjointSet(range(len(space.axes))) if len(self.path) == 1 else None
         # With few modelled columns, every term shares one of them.
         quota = max(_TERMS_PER_COLUMN, len(space.axes) // len(modelled) // 2)
-        for move in self._moves(estimate, triples):
-            s = move.term
+        for score in self._scores(residuals, triples):
+            # Each term that enters lowers the price of the next, as in a step-down test.
+            s, move = score.term, self._move(score, ranks)
+            if s in ranks or not move.pays:
+                continue
             if forest is not None:
                 if not forest.merge(*s):
                     continue
@@ -281,7 +329,7 @@ class TermSearch:
                 and is_identifiable(space.with_ranks(ranks | new), self.sample) is False
             ):
                 continue
-            if not new or not budget.admit(ranks, new):
+            if not budget.admit(ranks, new):
                 self.refused.add(s)
                 continue
             ranks |= new

@@ -20,6 +20,7 @@ from anovaspline.space.space import Space
 # The particles in an island, the sweeps at each step, and the standard error that is enough.
 _EFFORTS = ((512, 1, 0.02), (1024, 3, 0.029), (2048, 8, 0.029))
 _BEYOND = 1.15
+_LEFT = 5e-4  # Nats per row and column that the last fit may leave ungained.
 _UNSEEN = 0.04  # The largest allowance for unseen mass. Runs from afar are noisier on ridges.
 _RULE_ERROR = 5e-4  # Half of what an exact fit allows its rule.
 _CHEAP_CELLS = 300_000
@@ -43,7 +44,7 @@ def conclude(problem: Problem, estimate: Estimate, precise: bool) -> Solution:
     for attempt in count():
         if any(problem.smoothing(s) is None for s in estimate.space.ranks):
             solution = maximise(
-                problem, estimate, columns * estimate.worth(1e-3, n), tune=not attempt
+                problem, estimate, columns * estimate.worth(_LEFT, n), tune=not attempt
             )
             estimate = solution.estimate
         else:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from truth import read_titanic
 
 import anovaspline as asp
 from anovaspline.cli import main, reading, spool, writing
@@ -273,3 +274,16 @@ def test_a_few_amounts_with_a_unit_are_labels(tmp_path):
 def test_a_label_matches_in_any_case_even_if_folding_splits_its_accents():
     cells = pd.Series(["Πρωτεΐνη"], dtype="string[pyarrow]")
     assert list(labels(cells, ["πρωτεΐνη"])) == ["πρωτεΐνη"]
+
+
+@pytest.mark.parametrize("as_rows", [False, True])
+def test_the_titanic_keeps_its_survival_rates(oracles, tmp_path, as_rows):
+    cells, rows = read_titanic(oracles)
+    (rows if as_rows else cells).to_csv(tmp_path / "titanic.csv", index=False)
+    counts = [] if as_rows else ["--counts", "Freq"]
+    fitted = run("fit", tmp_path / "titanic.csv", "-o", tmp_path / "m.nc", *counts)
+    assert "phi(Class,Sex,Survived)" in fitted.stdout
+    drawn = read(run("sample", tmp_path / "m.nc", "-n", 200_000, "--seed", 0))
+    ours, theirs = (t["Survived"].eq("Yes").groupby([t["Sex"], t["Class"]]) for t in (drawn, rows))
+    # Small groups are shrunk: the 23 women of the crew have a standard error of 0.07.
+    assert ((ours.mean() - theirs.mean()).abs() < theirs.sem().clip(0.01)).all()

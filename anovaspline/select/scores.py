@@ -1,0 +1,146 @@
+"""The score test of an absent term, from the residuals of each column given all the others.
+
+If the model is right, r_j = G_j(y_j) − E[G_j | the rest] is uncorrelated with any function of the
+rest. So U = Σ_i w_i r_ji ⊗ r_ki tests the pair (j, k), even if the two columns' correlation is 0.
+
+There are two estimates of U's variance, and each fails alone. Under the hypothesis it is
+V₀ = Σ_i w_i² Var[G_j | row i] ⊗ Var[G_k | row i], but then one outlier, or one chance meeting of
+two rare levels, gives a huge statistic. The products' own sample variance V₁ absorbs those, but it
+vanishes wherever a combination of levels does not occur. The statistic is therefore
+
+    Uᵀ (⅔ V₀ + ⅓ V₁)⁻¹ U.
+
+For a cell with O rows where E are expected, that is (O − E)² / (E + (O − E) / 3): the exponent of
+Bernstein's inequality, and a close lower bound on the likelihood-ratio statistic.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from anovaspline.arrays import Floats, Ints, row_products
+from anovaspline.columns.rows import Sample
+from anovaspline.integrate.conditional import Conditional
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.newton import inverse_root
+from anovaspline.space.design import blocks
+
+BERNSTEIN = 1 / 3  # The share of V₁ in the variance.
+_BLOCK_CELLS = 1 << 17  # Products of factors are formed for this many entries at a time.
+
+
+class Factor:
+    """One column's part in a score: k functions of it at the sample's rows.
+
+    Attributes
+    ----------
+    values
+        The functions, of shape (rows, k). The first few always span the smoothest few.
+    variances
+        Their covariance in each row under the hypothesis, as a packed lower triangle of shape
+        (rows, k (k + 1) / 2). It is `None` if the test holds them at their observed values.
+    """
+
+    def __init__(self, values: Floats, variances: Floats | None = None) -> None:
+        self.values, self.variances = values, variances
+        self._squares: dict[float, Floats] = {}
+
+    @classmethod
+    def residual(
+        cls, estimate: Estimate, j: int, G: dict[int, Floats], width: int, sample: Sample
+    ) -> "Factor":
+        """The residuals of column j's first functions, given all columns' functions G at the rows.
+
+        They are made uncorrelated under the fit, with variance 1 on average over the rows.
+        """
+        rule = estimate.space.axes[j].rule(estimate.sizes[j])
+        p, _ = Conditional.of(estimate.space, estimate.θ, j, G, len(sample.weights)).on(rule)
+        at_nodes = rule.features[1][:, :width]
+        means = p @ at_nodes
+        shares = sample.weights / sample.n
+        covariance = (at_nodes.T * (shares @ p)) @ at_nodes - (means.T * shares) @ means
+        root = _whitening(covariance).T
+        means = means @ root
+        variances = p @ _packed_products(at_nodes @ root) - _packed_products(means)
+        return cls(G[j][:, :width] @ root - means, variances)
+
+    def first(self, k: int) -> "Factor":
+        """The first k functions of a residual."""
+        assert self.variances is not None
+        return Factor(self.values[:, :k].copy(), self.variances[:, : k * (k + 1) // 2])
+
+    def squares(self, observed: float) -> Floats:
+        """values ⊗ values in each row, packed: this share as `observed`, the rest as expected."""
+        key = 1.0 if self.variances is None else observed
+        if key not in self._squares:
+            squares = _packed_products(self.values)
+            if self.variances is not None:
+                squares = observed * squares + (1 - observed) * self.variances
+            self._squares[key] = squares
+        return self._squares[key]
+
+
+def _packed_products(x: Floats) -> Floats:
+    """The lower triangle of x ⊗ x in each row."""
+    a, b = _triangle(x.shape[1])
+    return x.take(a, axis=1) * x.take(b, axis=1)
+
+
+@cache
+def _triangle(k: int) -> tuple[Ints, Ints]:
+    return np.tril_indices(k)
+
+
+@cache
+def _unpacking(widths: tuple[int, ...]) -> Ints:
+    """Where each entry of ⊗ of some symmetric matrices lies in ⊗ of their packed triangles."""
+    places = np.zeros((1, 1), dtype=int)
+    for k in widths:
+        a, b = _triangle(k)
+        packed = np.empty((k, k), dtype=int)
+        packed[a, b] = packed[b, a] = np.arange(len(a))
+        places = places[:, None, :, None] * len(a) + packed[:, None, :]
+        places = places.reshape(len(places) * k, -1)
+    return places
+
+
+def _whitening(covariance: Floats) -> Floats:
+    """The lower triangular W with W · covariance · Wᵀ = I, which leaves null directions small."""
+    floor = 1e-9 * np.trace(covariance) + 1e-300
+    return inverse_root(covariance + floor * np.eye(len(covariance)))
+
+
+def whiten(x: Floats, sample: Sample) -> Floats:
+    """Orthonormal columns under the sample, the first k of which span the first k of x."""
+    return x @ _whitening((x.T * sample.weights) @ x / sample.n).T
+
+
+def _sum_of_products(matrices: Sequence[Floats], weights: Floats) -> Floats:
+    """Σ_i weights[i] · ⊗_j matrices[j][i], flattened."""
+    first, *middle, last = matrices
+    width = first.shape[1] * np.prod([matrix.shape[1] for matrix in middle], dtype=int)
+    total = np.zeros((width, last.shape[1]))
+    for rows in blocks(len(weights), _BLOCK_CELLS // width + 1):
+        leading = [first[rows] * weights[rows, None], *(matrix[rows] for matrix in middle)]
+        total += row_products(leading).T @ last[rows]
+    return total.ravel()
+
+
+def chi_squares(
+    factors: Sequence[Factor], sample: Sample, order: Ints, observed: float = BERNSTEIN
+) -> Floats:
+    """A χ² of one degree of freedom for each product of two or three factors' functions.
+
+    The products are taken in some `order`, and each is adjusted for those before it, so that the
+    partial sums are nested tests. `observed` is the share of V₁, and 0 gives Rao's statistic.
+    """
+    U = _sum_of_products([factor.values for factor in factors], sample.weights)[order]
+    # Each residual takes a root of the share, so that their product takes the share itself.
+    each = observed ** (1 / sum(factor.variances is not None for factor in factors))
+    packed = _sum_of_products([factor.squares(each) for factor in factors], sample.squares)
+    places = _unpacking(tuple(factor.values.shape[1] for factor in factors))
+    V = packed[places[np.ix_(order, order)]] - observed * np.outer(U, U) / sample.counts.sum()
+    # The floor silences a product that no row could vary, where U and V are both rounding error.
+    V.flat[:: len(V) + 1] += 1e-7 * max(V.trace() / len(V), 1)
+    return (inverse_root(V) @ U) ** 2
