@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anovaspline import registry
+from anovaspline.columns.copies import discount_copies
 from anovaspline.columns.kinds import Continuous
 from anovaspline.columns.rows import Rows
 from anovaspline.columns.survey import Survey
@@ -104,7 +105,10 @@ def solve(
     rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, missing)
     unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
     settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
-    prepared, table = prepare_columns(rows.summarise(), request.kinds, settings, tick)
+    table = rows.summarise()
+    if not (basis or partition) and all(plan.smoothing(s) is None for s in plan.include):
+        table = discount_copies(table)
+    prepared, table = prepare_columns(table, request.kinds, settings, tick)
     check_copies([column.codec for column in prepared], table, plan.links)
     return prepared, Selector(prepared, table, plan, tick).run(), surveyed
 
@@ -153,10 +157,10 @@ def fit_piecewise(
     if len(request.kinds) > 1:
         raise DataError(f"fit_piecewise takes one column, not {list(request.kinds)}. Use asp.fit.")
     rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, "auto")
-    table = rows.everything()
     partition = registry.resolve(Partition, partition)
-    column, table, selection = piecewise_column(
-        table, partition, degrees, same_degree, request.plan.penalty
+    column, spread, selection = piecewise_column(
+        rows.everything(), partition, degrees, same_degree, request.plan.penalty
     )
-    fitted = Selector([column], table, replace(request.plan, exists=True), lambda _: None).run()
+    fitted = Selector([column], spread, replace(request.plan, exists=True), lambda _: None).run()
+    fitted = fitted.judged_on(rows.summarise())
     return assemble([column], request.plan, replace(fitted, selection=selection), surveyed)

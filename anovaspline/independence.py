@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from anovaspline.arrays import Floats, row_products
+from anovaspline.columns.copies import discount_copies
 from anovaspline.columns.rows import Rows, Sample
 from anovaspline.errors import DataError
 from anovaspline.fitting import solve
 from anovaspline.request import make_request
-from anovaspline.select.screening import chi_squares, residuals_of, whiten
+from anovaspline.select.scores import BERNSTEIN, Factor, chi_squares
 from anovaspline.terms import Search, as_names
 from anovaspline.threads import serial_blas
 
@@ -50,31 +50,38 @@ def independence_test(
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
     request = make_request(data, [a, b, *given], seed=seed)
     rows, _ = Rows.of(request.source, request.kinds, request.weighting, "auto")
-    codecs, sample = rows.codecs, rows.summarise().sample
+    codecs, sample = rows.codecs, discount_copies(rows.summarise()).sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.
     rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4
-    products = row_products([_residuals(table, name, given, sample, rank, seed) for name in (a, b)])
-    if not products.size:
+    first, second = (_residuals(table, name, given, sample, rank, seed) for name in (a, b))
+    if first is None or second is None:
         return IndependenceTest(0.0, 0, 1.0)
-    df = products.shape[1]
-    statistic = float(chi_squares(products, sample, np.arange(df)).sum())
+    df = first.values.shape[1] * second.values.shape[1]
+    # Bernstein's variance is the safer for a chance meeting of rare levels, and Rao's for a cell
+    # that is empty by chance.
+    statistic = min(
+        float(chi_squares([first, second], sample, np.arange(df), observed).sum())
+        for observed in (BERNSTEIN, 0.0)
+    )
     return IndependenceTest(statistic, df, float(chdtrc(df, statistic)))
 
 
 def _residuals(
     table: dict[str, Any], name: str, given: tuple[str, ...], sample: Sample, rank: int, seed: int
-) -> Floats:
+) -> Factor | None:
+    """The residuals of one column given the others, or `None` if it is constant."""
     columns = {key: table[key] for key in (name, *given)}
     # Every pair is included, since a weak one that a search would drop still biases the test.
     terms = Search(include=[(name, other) for other in given])
-    request = make_request(columns, terms, counts=sample.counts, given=given, seed=seed)
+    counts, weights = sample.counts, sample.weights / sample.counts
+    request = make_request(columns, terms, counts=counts, weights=weights, given=given, seed=seed)
     prepared, fitted, _ = solve(request)
     estimate = fitted.solution.estimate
     if not (width := min(estimate.space.axes[0].starting_rank(2, rank), 12)):
-        return np.empty((len(sample.counts), 0))
+        return None
     features = {
         j: axis.features(column.codec.encode(columns[column.codec.name]))[1]
         for j, (axis, column) in enumerate(zip(estimate.space.axes, prepared, strict=True))
     }
-    return whiten(residuals_of(estimate, 0, features, width), sample)
+    return Factor.residual(estimate, 0, features, width, sample)

@@ -278,3 +278,104 @@ def test_odd_names(table):
     assert "phi(`km/h, top`,`3`)" in model.components()
     assert asp.Terms(str(model.terms)) == model.terms
     assert np.isfinite(model.logpdf(table)).all()
+
+
+@pytest.mark.parametrize("given", [(), ("z",), ("w",)])
+def test_tail_probabilities_beside_an_atom_do_not_depend_on_units(rng, given):
+    amount = np.where(rng.random(2000) < 0.3, 0, rng.gamma(3, size=2000))
+    table = pd.DataFrame({"amount": amount, "z": rng.normal(size=2000), "w": rng.random(2000)})
+    table = table if "w" in given else table.drop(columns="w")
+    tails = []
+    for unit in (1, 1000, 0.001):
+        scaled = table.assign(amount=unit * amount)
+        tails.append(asp.fit(scaled, given=given).tail_probability(scaled[:600]))
+    assert tails[1] == pytest.approx(tails[0], abs=2e-3)
+    assert tails[2] == pytest.approx(tails[0], abs=2e-3)
+    assert np.mean(tails[0] < 0.05) == pytest.approx(0.05, abs=0.025)
+
+
+def test_a_rare_atom_is_unusual_and_a_common_one_is_not(rng):
+    x = np.r_[np.zeros(2000), np.full(50, 3.0), rng.gamma(3, size=2950)]
+    common, rare = asp.fit(x).tail_probability([0, 3])
+    assert common > 0.4
+    assert 0.01 <= rare < 0.02
+
+
+@pytest.mark.parametrize("transform", ["log", "asinh", "identity"])
+def test_breaks_are_in_the_columns_own_units(rng, transform):
+    x = rng.lognormal(1, 0.6, 1000)
+    kind = asp.Continuous(transform=transform)
+    model = asp.fit(
+        x, columns=kind, basis=asp.Legendre(0), partition=asp.Breaks([2, 3, 5]), smoothing=0
+    )
+    assert model.breaks("x0") == pytest.approx([x.min(), 2, 3, 5, x.max()])
+    assert model.cdf([2, 3, 5]) == pytest.approx([np.mean(x <= b) for b in (2, 3, 5)], abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 5000])
+def test_a_stated_basis_and_partition_are_the_space_of_whole_numbers(rng, scale):
+    x = np.round(scale * rng.gamma(6, 5, 3000)).astype(int)
+    options = {"columns": asp.Discrete() if scale > 1 else None, "smoothing": 0}
+    model = asp.fit(x, basis=asp.BSpline(1), partition=asp.Regular(7), **options)
+    breaks = np.linspace(x.min(), x.max(), 8)
+    assert model.breaks("x0") == pytest.approx(breaks)
+    assert (model.degrees("x0").tolist(), model.dimension) == ([1] * 7, 7)
+    # At the maximum, each hat function has the same mean under the model as over the rows.
+    support = np.arange(3 * x.max())
+    p = model.pdf(support)
+    assert p.sum() == pytest.approx(1, abs=1e-5)
+    for hat in np.eye(8):
+        expected = np.interp(x, breaks, hat).mean()
+        assert p @ np.interp(support, breaks, hat) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_stated_space_with_more_functions_than_integers_is_saturated(rng):
+    table = {"flag": rng.integers(2, size=2000), "count": rng.poisson(20, 2000)}
+    model = asp.fit(table, 1, partition=asp.Regular(), smoothing=0)
+    assert model.marginal("flag").pdf(1) == pytest.approx(table["flag"].mean(), abs=1e-3)
+    assert model.marginal("count").pdf(20) == pytest.approx(stats.poisson.pmf(20, 20), abs=0.01)
+
+
+@pytest.mark.parametrize("zeros", [0, 300])
+def test_a_piecewise_loglik_is_the_sum_of_logpdf_on_rounded_values(rng, zeros):
+    x, counts = (
+        np.r_[rng.normal(size=1000).round(1), np.zeros(zeros)],
+        rng.integers(1, 4, 1000 + zeros),
+    )
+    for model, repeats in (
+        (asp.fit_piecewise(x), 1),
+        (asp.fit_piecewise(x, counts=counts), counts),
+    ):
+        assert model.loglik == pytest.approx(np.sum(repeats * model.logpdf(x)))
+
+
+@pytest.mark.parametrize("name", ["measurements", "one column", "penguins"])
+def test_copies_of_rows_add_weight_but_no_information(table, rng, name):
+    tables = {
+        "measurements": table,
+        "one column": table[["c"]],
+        "penguins": asp.penguins().dropna(),
+    }
+    rows, held_out = tables[name][::2], tables[name][1::2]
+    once = asp.fit(rows)
+    model = asp.fit(rows, counts=np.full(len(rows), 100))
+    assert model.logpdf(held_out) == pytest.approx(once.logpdf(held_out), abs=1e-6)
+    assert (model.n_rows, model.loglik) == (100 * len(rows), pytest.approx(100 * once.loglik))
+    assert f"counts as {len(rows)} rows" in model.diagnostics.notes[0]
+    counts = rng.integers(20, 300, len(rows))
+    uneven = asp.fit(rows, counts=counts)
+    assert uneven.logpdf(held_out) == pytest.approx(
+        asp.fit(rows, weights=counts).logpdf(held_out), abs=1e-6
+    )
+    assert uneven.loglik == pytest.approx(counts @ uneven.logpdf(rows))
+
+
+def test_rows_that_repeat_by_chance_all_count(rng):
+    age, state = rng.integers(18, 80, 50_000), rng.integers(40, size=50_000)
+    smokes = rng.random(50_000) < 0.3
+    for table in (
+        {"age": age},
+        {"log age": np.log(age), "smokes": smokes},
+        {"state income": rng.lognormal(size=40)[state], "smokes": smokes},
+    ):
+        assert not asp.fit(table).diagnostics.notes

@@ -61,3 +61,9 @@ def test_a_record_batch_keeps_its_names(rng):
     estimator = LogSplineDensity().fit(batch)
     assert list(estimator.feature_names_in_) == list(estimator.sample(1)) == ["height"]
     assert np.array_equal(estimator.score_samples(batch), estimator.model_.logpdf(batch))
+
+
+def test_equal_whole_weights_give_the_unweighted_model(gaussian):
+    X = gaussian[0][:300]
+    weighted = LogSplineDensity().fit(X, sample_weight=np.full(300, 100))
+    assert weighted.score_samples(X) == pytest.approx(LogSplineDensity().fit(X).score_samples(X))

@@ -110,6 +110,13 @@ class Measure(ABC):
         least = -np.inf if self.left.mass else edges[0] + 0.5
         return np.maximum(np.ceil(y - 0.5), least) + 0.0
 
+    @cached_property
+    def log_width(self) -> float:
+        """The entropy −E log m(Y): the log width of a uniform that is as spread out."""
+        y, masses, _ = self.points(np.empty(0))
+        held = np.isfinite(y)  # A tail without a mean has no point to stand for it.
+        return -float(np.average(self.log_density(y[held]), weights=masses[held]))
+
     def split(self, cuts: Floats) -> tuple[Floats, Floats, Floats]:
         """The `body`, with its cells cut at some more values where that is possible."""
         return self.body

@@ -42,11 +42,6 @@ class Sample:
         """The effective number of rows."""
         return float(self.weights.sum())
 
-    @cached_property
-    def plain(self) -> bool:
-        """Whether every row counts once."""
-        return bool((self.squares == 1).all())
-
     def take(self, rows: Any) -> "Sample":
         """Some of the rows."""
         return Sample(self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows])
@@ -112,7 +107,8 @@ def _hash_rows(bits: Ints) -> Ints:
     return keys
 
 
-def _keys(y: Floats) -> Ints:
+def row_keys(y: Floats) -> Ints:
+    """A hash of each row of y, which has the shape (columns, n)."""
     return _hash_rows(np.ascontiguousarray(y + 0.0).view(np.uint64))  # −0.0 + 0.0 is 0.0.
 
 
@@ -185,7 +181,7 @@ class Rows:
         y, sums = self._checked(chunk)
         if wanted is not None:
             y, sums = y[:, (keep := wanted(y))], sums[:, keep]
-        keys = _keys(y)
+        keys = row_keys(y)
         total, ends = sums.sum(axis=1), (y.min(1, initial=np.inf), y.max(1, initial=-np.inf))
         keys, y, sums = _distinct(keys, y, sums, len(keys))
         heavy = keys[sums[1] >= _HEAVY_SHARE * total[1]]
@@ -205,7 +201,7 @@ class Rows:
             )
         sample = sketch.sample(scale)
         if not sketch.whole and len(often := sketch.heavy):
-            exact = self.sketch(lambda y: np.isin(_keys(y), often))
+            exact = self.sketch(lambda y: np.isin(row_keys(y), often))
             heavy = exact.sums[1] >= _HEAVY_SHARE * weight
             light = sample.take(~np.isin(sketch.keys, exact.keys[heavy]))
             sample = light.with_heavy(exact.sample(scale).take(heavy), weight * scale)
@@ -227,6 +223,8 @@ class Dataset:
         What makes the weights sum to `n`.
     ranges
         The least and greatest value of each column in the whole table, of shape (columns, 2).
+    copies
+        The factor by which `n` was reduced, because rows were repeated more than by chance.
     """
 
     rows: Rows
@@ -236,6 +234,7 @@ class Dataset:
     n: float
     scale: float
     ranges: Floats
+    copies: float = 1.0
 
     def total(self, function: Callable[[Floats, Floats], Any]) -> Any:
         """The sum of ``function(y, weights)`` over the whole table, in chunks."""

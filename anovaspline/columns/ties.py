@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from anovaspline.arrays import Floats, Ints, weighted_quantile
 from anovaspline.columns.rows import Sample
 
-_MAX_ATOMS = 10
+MAX_ATOMS = 10
 _MAX_SPREAD = 256
 
 
@@ -75,7 +75,7 @@ class Tally:
         if not heavy.any():
             return np.empty(0)
         contiguous = np.diff(self.values).max() < 1.5 * self.step
-        if heavy.all() and not contiguous and len(heavy) <= _MAX_ATOMS:
+        if heavy.all() and not contiguous and len(heavy) <= MAX_ATOMS:
             return self.values
         around = sliding_window_view(np.pad(self.counts, 3), 7)[:, [0, 1, 2, 4, 5, 6]]
         # The second largest neighbour, so that two atoms side by side are both found.
@@ -84,7 +84,7 @@ class Tally:
             usual = np.maximum(usual, around[:, 2:4].max(axis=1))
         excess = self.counts - 4 * usual - 4 * np.sqrt(usual)
         found = np.flatnonzero(heavy & (excess >= 0))
-        return self.values[np.sort(found[np.argsort(-excess[found], kind="stable")][:_MAX_ATOMS])]
+        return self.values[np.sort(found[np.argsort(-excess[found], kind="stable")][:MAX_ATOMS])]
 
     def spread(self, lower: float, upper: float, step: float = 0.0) -> "Tally":
         """Spread each tie evenly over its rounding cell, so that it attracts no spike.

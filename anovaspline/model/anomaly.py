@@ -3,7 +3,26 @@
 import numpy as np
 
 from anovaspline.arrays import Floats
+from anovaspline.columns.axis import Axis
+from anovaspline.model.law import Law
 from anovaspline.model.profile import Profile
+
+
+def _log_widths(axis: Axis, y: Floats) -> Floats:
+    """The log width over which an atom's probability is spread, and 0 at any other value."""
+    if axis.splines is None or not len(axis.atoms):
+        return np.zeros(len(y))
+    return np.where(axis.atom_index(y) >= 0, axis.splines.measure.log_width, 0.0)
+
+
+def comparable(law: Law, y: Floats, log_densities: Floats) -> Floats:
+    """Log densities of the rows y whose order does not depend on the columns' units.
+
+    At an atom a column contributes a probability, and elsewhere a density per unit. So an atom
+    counts as its probability spread over the width of the column's other values. One that holds
+    half the rows then ranks beside a typical other value, and a rare one ranks as a rare label.
+    """
+    return log_densities - sum(_log_widths(law.space.axes[j], y[j]) for j in law.sizes)
 
 
 def rank_among(scores: Floats, reference: Floats) -> Floats:
@@ -32,6 +51,7 @@ def rank_on_cells(profile: Profile, scores: Floats) -> Floats:
     """The same for one column, from its cells' probabilities given each row, with no draws."""
     cells, p = profile.cells, profile.probabilities
     heights = np.log(p) - np.log(cells.masses) + cells.axis.log_base(cells.points)
+    heights -= _log_widths(cells.axis, cells.points)
     scores = scores[:, None]
     # A cell is partly below a score that lies within the range of its own log density.
     spans = np.abs(np.gradient(heights, axis=1)) if p.shape[1] > 1 else 0 * heights

@@ -33,6 +33,12 @@ def assemble(columns: Sequence[Column], plan: Plan, fit: Fit, surveyed: Survey) 
     estimate, space = solution.estimate, solution.estimate.space
     terms = tuple(sorted({*plan.include, *space.ranks}, key=lambda s: (len(s), s)))
     notes = fit.notes
+    if data.copies > 1:
+        repeated = (
+            "Most rows are repeated more often than chance allows, so the repeats were taken as "
+            f"weights: the table counts as {data.n:,.0f} rows."
+        )
+        notes = (repeated, *notes)
     if surveyed.incomplete:
         notes = (f"{surveyed.why_dropped()} They were left out.", *notes)
         _log.warning(notes[0])
@@ -95,6 +101,7 @@ def assemble(columns: Sequence[Column], plan: Plan, fit: Fit, surveyed: Survey) 
             surveyed.incomplete,
             notes,
         ),
+        copies=data.copies,
     )
     return Model.of(replace(record, spreads=_spreads(record, data.thinned(_SPREAD_ROWS).sample)))
 

@@ -15,7 +15,7 @@ from anovaspline.columns.encoding import Codec
 from anovaspline.columns.kinds import Kind
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.model import functionals
-from anovaspline.model.anomaly import rank_among, rank_on_cells
+from anovaspline.model.anomaly import comparable, rank_among, rank_on_cells
 from anovaspline.model.law import Law, patterns, subtract
 from anovaspline.model.profile import Profile, cells_for
 from anovaspline.model.reading import match_columns
@@ -86,9 +86,10 @@ class Density:
         """The probability of so low a density, among rows with the same observed columns.
 
         Under the model it is uniform, so flagging values below α gives false alarms at the rate α.
+        It does not depend on the columns' units.
         """
         y = self._rows(rows)
-        scores, shares = self._logpdf(y), np.empty(y.shape[1])
+        scores, shares = comparable(self._law, y, self._logpdf(y)), np.empty(y.shape[1])
         for missing, group in patterns(y):
             if not self.given:
                 shares[group] = rank_among(scores[group], self._reference(tuple(missing), seed))
@@ -298,9 +299,9 @@ class Density:
             drawn = self._references[None, seed][
                 :, : _REFERENCE_DRAWS["incomplete" if missing else "complete"]
             ]
-            self._references[missing, seed] = np.sort(self._logpdf(self._law.hide(drawn, missing)))[
-                None
-            ]
+            drawn = self._law.hide(drawn, missing)
+            scores = comparable(self._law, drawn, self._logpdf(drawn))
+            self._references[missing, seed] = np.sort(scores)[None]
         return self._references[missing, seed]
 
     def _rank_given_rows(self, y: Floats, scores: Floats, missing: list[int], seed: int) -> Floats:
@@ -312,7 +313,8 @@ class Density:
             )
         count = _REFERENCE_DRAWS["for each row"]
         drawn = law.hide(draw(law, law.hide(y, self._modelled), count, _generator(seed)), missing)
-        return rank_among(law.log_integral(y), np.sort(law.log_integral(drawn).reshape(-1, count)))
+        own, reference = (comparable(law, rows, law.log_integral(rows)) for rows in (y, drawn))
+        return rank_among(own, np.sort(reference.reshape(-1, count)))
 
     @cached_property
     def _profile(self) -> Profile:

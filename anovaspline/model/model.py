@@ -83,7 +83,7 @@ class Model(Density):
     @property
     def loglik(self) -> float:
         """The log-likelihood, summed over the rows."""
-        return self._record.loglik
+        return self._record.loglik * self._record.copies
 
     @property
     def dimension(self) -> float:

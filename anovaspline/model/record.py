@@ -87,6 +87,8 @@ class Record:
         The terms that the search chose, whose p-values would be too small.
     importances
         Those that needed the rows. The rest are computed when first asked for.
+    copies
+        The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
     """
 
     codecs: tuple[Codec, ...]
@@ -107,6 +109,7 @@ class Record:
     importances: dict[Subset, float] | None
     selection: pd.DataFrame
     diagnostics: Diagnostics
+    copies: float = 1.0
 
     @cached_property
     def law(self) -> Law:

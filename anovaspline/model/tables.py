@@ -88,11 +88,12 @@ def facts(record: Record) -> dict[str, str]:
     dropped = (
         f" ({diagnostics.dropped_rows:,} incomplete left out)" if diagnostics.dropped_rows else ""
     )
+    loglik = record.loglik * record.copies
     return {
         "rows": f"{record.n_rows:,}{dropped}",
         "interactions": str(sum(order > 1 for order in orders)),
         "dimension": f"{sum(record.dimensions.values()):.1f}",
-        "log-likelihood": f"{record.loglik:.2f} ({record.loglik / record.n:.4f} per row)",
+        "log-likelihood": f"{loglik:.2f} ({record.loglik / record.n:.4f} per row)",
         "normaliser": f"{diagnostics.method}, error {diagnostics.normalizer_error:.1g} nats",
     }
 

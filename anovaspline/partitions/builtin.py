@@ -82,6 +82,7 @@ class Breaks(Partition):
     """Pieces between given points, in the column's own units. The ends may be left out."""
 
     points: Sequence[float] = ()
+    own_units: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points, dtype=float)

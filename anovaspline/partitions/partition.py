@@ -38,9 +38,13 @@ class Partition(ABC):
     ----------
     is_grid
         If true, the one candidate is a grid, and the family is every partition on that grid.
+    own_units
+        If true, it sees and cuts the column in its own units. Otherwise a column with a
+        `transform` is seen and cut on the transformed scale.
     """
 
     is_grid: ClassVar[bool] = False
+    own_units: ClassVar[bool] = False
 
     @abstractmethod
     def candidates(self, column: Observed) -> Sequence[Floats]:

@@ -13,7 +13,7 @@ from anovaspline.bases import Basis, BSpline
 from anovaspline.columns.axis import Axis, Splines
 from anovaspline.columns.encoding import Codec
 from anovaspline.columns.kinds import Continuous, Discrete, Periodic
-from anovaspline.columns.measures import Smooth, Tail
+from anovaspline.columns.measures import Lattice, Smooth, Tail
 from anovaspline.columns.rows import bounds_of
 from anovaspline.columns.scales import Coordinate, Scale
 from anovaspline.columns.ties import Tally, tie_tolerance
@@ -26,6 +26,7 @@ from anovaspline.select.margins import Uncertainty, fit_lattice, fit_margin
 
 PIECES = 32  # Of an adaptive axis. Terms use as much of this resolution as they can pay for.
 _SATURATED_LEVELS = 8
+_LATTICE_CELLS = 256  # Of a flat measure on more integers than that.
 _NO_ATOMS = np.empty(0)
 
 
@@ -72,6 +73,8 @@ def prepare(codec: Codec, tally: Tally, extent: Floats, settings: Settings, give
 
 def _discrete(codec: Codec, tally: Tally, extent: Floats, settings: Settings) -> Column:
     lower = -0.5 if extent[0] >= 0 else -np.inf
+    if (settings.basis or settings.partition) and extent[1] > extent[0]:
+        return _stated_discrete(codec, tally, (extent[0], extent[1]), lower, settings)
     measure, uncertainty = fit_lattice(tally, lower)
     least, greatest = float(tally.values[0]), float(max(tally.values[-1], tally.values[0] + 1))
     if greatest - least < _SATURATED_LEVELS:
@@ -92,6 +95,34 @@ def _discrete(codec: Codec, tally: Tally, extent: Floats, settings: Settings) ->
     return Column(codec, [partial(Axis.of, splines, _NO_ATOMS, _NO_ATOMS)], uncertainty)
 
 
+def _stated_discrete(
+    codec: Codec, tally: Tally, ends: tuple[float, float], lower: float, settings: Settings
+) -> Column:
+    """The stated basis and partition over a flat measure on the integers, as in the papers.
+
+    A space with more functions than there are integers to tell them apart gives way to the one
+    with a function for each integer, which holds every distribution on them.
+    """
+    basis = registry.resolve(Basis, settings.basis or BSpline())
+    partition = registry.resolve(Partition, settings.partition or Regular())
+    scale = Scale(ends[0], 1.0)
+    family = candidate_breaks(codec.name, partition, tally, scale, ends, (-np.inf, np.inf))
+    if partition.is_grid:
+        family = [_best_on_grid(tally.spread(*ends, step=1.0), family, basis, settings.penalty)]
+    integers = int(ends[1] - ends[0]) + 1
+    family = [breaks for breaks in family if basis.size(breaks) <= integers]
+    if not family:
+        basis, family = BSpline(1), [np.linspace(*ends, integers)]
+
+    def axis(breaks: Floats) -> Axis:
+        coordinate = Coordinate(scale, float(breaks[0]), float(breaks[-1]))
+        measure = flat_lattice(breaks, lower, _end_gaps(tally))
+        splines = Splines(measure, coordinate, basis, coordinate.forward(breaks))
+        return Axis.of(splines, _NO_ATOMS, _NO_ATOMS)
+
+    return _family(codec, family, axis, "")
+
+
 def _periodic(codec: Codec, kind: Periodic, tally: Tally, settings: Settings) -> Column:
     ends = float(kind.start), float(kind.start + kind.period)
     scale = Scale(ends[0], float(kind.period))
@@ -100,7 +131,7 @@ def _periodic(codec: Codec, kind: Periodic, tally: Tally, settings: Settings) ->
     partition = registry.resolve(Partition, settings.partition or Regular())
     if adaptive:
         partition = Regular(_pieces_for(tally, Coordinate(scale, *ends)))
-    family = candidate_breaks(codec.name, partition, observe(tally, scale, ends))
+    family = candidate_breaks(codec.name, partition, tally, scale, ends, ends)
 
     def axis(breaks: Floats) -> Axis:
         splines = flat_splines(tally, scale, breaks, basis, ends)
@@ -140,20 +171,22 @@ def _continuous(
 
     basis = registry.resolve(Basis, basis or BSpline())
     ends = span(rest, extent, atoms, bounds)
-    family = candidate_breaks(codec.name, partition, observe(rest, scale, ends), scale, bounds)
+    family = candidate_breaks(codec.name, partition, rest, scale, ends, bounds)
     if partition.is_grid:
-        degrees = [degree if isinstance(degree := getattr(basis, "degree", 0), int) else 0]
-        family = [
-            choose_model(
-                unrounded(rest, ends), family, degrees, settings.penalty, on_grid=True
-            ).breaks
-        ]
+        family = [_best_on_grid(unrounded(rest, ends), family, basis, settings.penalty)]
     return _family(
         codec,
         family,
         lambda breaks: Axis.of(flat_splines(rest, scale, breaks, basis, bounds), atoms, masses),
         note,
     )
+
+
+def _best_on_grid(tally: Tally, grid: Sequence[Floats], basis: Basis, penalty: Penalty) -> Floats:
+    """Castellan's choice among all partitions on a grid, for the column alone."""
+    degree = getattr(basis, "degree", 0)
+    degrees = [degree if isinstance(degree, int) else 0]
+    return choose_model(tally, grid, degrees, penalty, on_grid=True).breaks
 
 
 def _family(
@@ -229,24 +262,27 @@ def unrounded(tally: Tally, ends: tuple[float, float]) -> Tally:
     return tally.spread(*ends, tally.step) if tally.step else tally
 
 
-def observe(tally: Tally, scale: Scale, ends: tuple[float, float]) -> Observed:
-    """What a partition sees: the column's own units, unless its scale is bent."""
+def _observe(tally: Tally, scale: Scale | None, ends: tuple[float, float]) -> Observed:
+    """What a partition sees: the column on a scale, or else in its own units."""
     most = min(tally.n / np.log(max(tally.n, 3)), len(tally.values))
     if tally.step:
         most = min(most, (ends[1] - ends[0]) / tally.step + 1e-6)
-    lower, upper = scale.forward(np.array(ends)).tolist() if scale.bent else ends
-    values = scale.forward(tally.values) if scale.bent else tally.values
+    lower, upper = scale.forward(np.array(ends)).tolist() if scale else ends
+    values = scale.forward(tally.values) if scale else tally.values
     return Observed(values, tally.weights, lower, upper, max(int(most), 1))
 
 
 def candidate_breaks(
     name: str,
     partition: Partition,
-    column: Observed,
-    scale: Scale | None = None,
-    bounds: tuple[float, float] | None = None,
+    tally: Tally,
+    scale: Scale,
+    ends: tuple[float, float],
+    bounds: tuple[float, float],
 ) -> list[Floats]:
-    """The members of a partition family, checked, in the column's own units."""
+    """The members of a family of partitions between two `ends`, in the column's own units."""
+    transformed = scale.bent and not partition.own_units
+    column = _observe(tally, scale if transformed else None, ends)
     family = [np.asarray(breaks, dtype=float) for breaks in partition.candidates(column)]
     slack = 1e-9 * (column.upper - column.lower)
     for breaks in family or [np.empty(0)]:
@@ -256,9 +292,9 @@ def candidate_breaks(
                 f"{partition} gave the breaks {breaks} for column {name!r}. They must increase "
                 f"from {column.lower} to {column.upper}: see anovaspline.testing.check_partition."
             )
-    if scale and scale.bent:
+    if transformed:
         family = [scale.inverse(breaks) for breaks in family]
-    lower, upper = bounds or (column.lower, column.upper)
+    lower, upper = bounds
     for breaks in family:
         slack = 1e-9 * (breaks[-1] - breaks[0])
         if breaks[0] < lower - slack or breaks[-1] > upper + slack:
@@ -279,9 +315,7 @@ def flat_splines(
     gives it about the mass 1 / n that lies beyond a sample's range.
     """
     ends = float(breaks[0]), float(breaks[-1])
-    k = min(3, len(tally.values) - 1)
-    gaps = np.abs(tally.values[[k, -1 - k]] - tally.values[[0, -1]]) / max(k, 1)
-    gaps = gaps / np.maximum(tally.counts[[0, -1]], 1) + 1e-9 * (ends[1] - ends[0])
+    gaps = _end_gaps(tally) + 1e-9 * (ends[1] - ends[0])
     left, right = (
         None if np.isfinite(b) else Tail(1, 5 * float(g), 5)
         for b, g in zip(bounds, gaps, strict=True)
@@ -291,3 +325,29 @@ def flat_splines(
     measure = Smooth.normalised(ends, (left, right), scale, 1, t, level)
     coordinate = Coordinate(scale, *ends)
     return Splines(measure, coordinate, basis, coordinate.forward(breaks))
+
+
+def flat_lattice(breaks: Floats, lower: float, gaps: Floats) -> Lattice:
+    """Equal masses on the integers that some breaks span, and `gaps` times that beyond each end.
+
+    No mass lies below `lower`. The integers round each break have cells of their own, so that a
+    basis is smooth across any wider cell.
+    """
+    first, last = max(np.ceil(breaks[0]) - 0.5, lower), np.floor(breaks[-1]) + 0.5
+    cuts = np.r_[np.linspace(first, last, _LATTICE_CELLS), breaks - 1, breaks]
+    edges = np.unique(np.clip(np.floor(cuts) + 0.5, first, last))
+    masses, (below, above) = np.diff(edges), gaps
+    if np.isfinite(lower):
+        if first > lower:
+            edges, masses = np.r_[lower, edges], np.r_[below, masses]
+        below = 0.0
+    total = masses.sum() + below + above
+    left, right = (Tail(float(mass / total), 5 * max(float(mass), 1), 5) for mass in (below, above))
+    return Lattice(left, right, edges, masses / total)
+
+
+def _end_gaps(tally: Tally) -> Floats:
+    """The mean distance between the outermost few rows, at the lower end and at the upper."""
+    k = min(3, len(tally.values) - 1)
+    gaps = np.abs(tally.values[[k, -1 - k]] - tally.values[[0, -1]]) / max(k, 1)
+    return gaps / np.maximum(tally.counts[[0, -1]], 1)

@@ -47,9 +47,7 @@ def piecewise_column(
         cells = np.clip([ends[0] - rest.step / 2, ends[1] + rest.step / 2], *bounds)
         ends = float(cells[0]), float(cells[1])
     scale = Scale(ends[0], ends[1] - ends[0])
-    candidates = axes.candidate_breaks(
-        codec.name, partition, axes.observe(rest, scale, ends), scale, bounds
-    )
+    candidates = axes.candidate_breaks(codec.name, partition, rest, scale, ends, bounds)
     spread = axes.unrounded(rest, ends) if family else rest
     choice = choose_model(
         spread, candidates, allowed, penalty, on_grid=partition.is_grid, same_degree=same_degree

@@ -73,6 +73,14 @@ class Fit:
     selection: pd.DataFrame
     notes: tuple[str, ...]
 
+    def judged_on(self, data: Dataset) -> "Fit":
+        """The same density, with the sums and the log-likelihood of other rows."""
+        estimate, C = self.solution.estimate, self.solution.log_normalizer
+        statistics = Statistics(estimate.space.axes, data)
+        statistics.require([(j,) for j in range(len(estimate.space.axes))])
+        loglik = float(estimate.θ @ statistics(estimate.space) - data.n * C)
+        return replace(self, statistics=statistics, solution=replace(self.solution, loglik=loglik))
+
 
 class Selector:
     """Carries out a plan on a table."""
