@@ -1,5 +1,9 @@
 """Coverage of the 95% bands, and the level of the tests, by simulation."""
 
+import runpy
+from itertools import combinations_with_replacement
+from pathlib import Path
+
 import common
 import numpy as np
 from scipy import stats
@@ -13,6 +17,11 @@ TRUTHS = {
         np.dstack([A, B])
     ),
     "wavy": -(A**2 + B**2) / 2 + 0.5 * np.cos(2 * A) + 0.8 * np.sin(1.5 * A) * np.tanh(B),
+}
+
+KINDS = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "truth.py"))["KINDS"] | {
+    "1% flag": lambda z: z > stats.norm.isf(0.01),
+    "10 labels": lambda z: (10 * stats.norm.cdf(z)).astype(int).astype(str),
 }
 
 
@@ -73,6 +82,24 @@ def levels():
         )
 
 
+def rejections(kinds, n, correlation, runs, seed):
+    """The share of runs in which columns of two kinds, with a latent correlation, are dependent."""
+    pvalues = []
+    for z, e in np.random.default_rng(seed).normal(size=(runs, 2, n)):
+        latents = z, correlation * z + np.sqrt(1 - correlation**2) * e
+        a, b = (KINDS[kind](latent) for kind, latent in zip(kinds, latents, strict=True))
+        pvalues.append(asp.independence_test({"a": a, "b": b}, "a", "b").pvalue)
+    return np.mean(np.array(pvalues) < 0.05)
+
+
+def levels_by_kind():
+    for seed, kinds in enumerate(combinations_with_replacement(KINDS, 2)):
+        n = 5000 if "1% flag" in kinds else 300
+        level, power = rejections(kinds, n, 0, 300, seed), rejections(kinds, n, 0.4, 30, seed)
+        yield {"kinds": ", ".join(kinds), "n": n, "level": level, "power": power}
+
+
 if __name__ == "__main__":
     common.show("Share of the supported region that the 95% band covers", list(coverage()))
     common.show("Rejections of a true hypothesis at the 5% level, in 300 runs", list(levels()))
+    common.show("independence_test by kind, and at correlation 0.4", list(levels_by_kind()))
