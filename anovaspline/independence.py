@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from anovaspline.columns.copies import discount_copies
+from anovaspline.arrays import Floats
+from anovaspline.columns.copies import PRICE_LIST, discount_copies
 from anovaspline.columns.rows import Rows, Sample
 from anovaspline.errors import DataError
 from anovaspline.fitting import solve
 from anovaspline.request import make_request
-from anovaspline.select.scores import BERNSTEIN, Factor, chi_squares
+from anovaspline.select.scores import BERNSTEIN, MOST_FUNCTIONS, Factor, chi_squares
+from anovaspline.solve.newton import inverse_root
 from anovaspline.terms import Search, as_names
 from anovaspline.threads import serial_blas
+
+_MOST_JUMPS = 4  # Each costs a refit.
+_JUMP_STATISTIC = 10  # A false jump costs only time, since any function of a given column is given.
+_SMOOTH_FUNCTIONS = 4  # Those that a new pair starts with.
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ def independence_test(
     only as a product (Shah and Peters, 2020). So no choice that the fits make is biased by the
     dependence under test.
 
+    The residuals' products are averaged over all rows, so a dependence that reverses between
+    strata of the given columns can cancel. A triple in `fit` finds that.
+
     Examples
     --------
     >>> z, e, f = np.random.default_rng(0).normal(size=(3, 1000))
@@ -50,7 +59,7 @@ def independence_test(
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
     request = make_request(data, [a, b, *given], seed=seed)
     rows, _ = Rows.of(request.source, request.kinds, request.weighting, "auto")
-    codecs, sample = rows.codecs, discount_copies(rows.summarise()).sample
+    codecs, sample = rows.codecs, discount_copies(rows.summarise(), PRICE_LIST).sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.
     rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4
@@ -70,18 +79,56 @@ def independence_test(
 def _residuals(
     table: dict[str, Any], name: str, given: tuple[str, ...], sample: Sample, rank: int, seed: int
 ) -> Factor | None:
-    """The residuals of one column given the others, or `None` if it is constant."""
+    """The residuals of one column given the others, or `None` if it is constant.
+
+    No spline follows a jump, and two columns that jump at one value of a given column would share
+    that error. So where the residuals show a jump, its indicator is given too.
+    """
     columns = {key: table[key] for key in (name, *given)}
-    # Every pair is included, since a weak one that a search would drop still biases the test.
-    terms = Search(include=[(name, other) for other in given])
     counts, weights = sample.counts, sample.weights / sample.counts
-    request = make_request(columns, terms, counts=counts, weights=weights, given=given, seed=seed)
-    prepared, fitted, _ = solve(request)
-    estimate = fitted.solution.estimate
-    if not (width := min(estimate.space.axes[0].starting_rank(2, rank), 12)):
-        return None
-    features = {
-        j: axis.features(column.codec.encode(columns[column.codec.name]))[1]
-        for j, (axis, column) in enumerate(zip(estimate.space.axes, prepared, strict=True))
-    }
-    return Factor.residual(estimate, 0, features, width, sample)
+    while True:
+        others = list(columns)[1:]
+        # Every pair is included, since a weak one that a search would drop still biases the test.
+        terms = Search(include=[(name, other) for other in others])
+        request = make_request(
+            columns, terms, counts=counts, weights=weights, given=others, seed=seed
+        )
+        prepared, fitted, _ = solve(request)
+        estimate, codecs = fitted.solution.estimate, [column.codec for column in prepared]
+        if not (width := min(estimate.space.axes[0].starting_rank(2, rank), MOST_FUNCTIONS)):
+            return None
+        y = [codec.encode(columns[codec.name]) for codec in codecs]
+        G = {j: axis.features(y[j])[1] for j, axis in enumerate(estimate.space.axes)}
+        residuals = Factor.residual(estimate, 0, G, width, sample)
+        numeric = [j for j in range(1, len(y)) if not codecs[j].labels]
+        jumps = [(*_likeliest_jump(residuals, y[j], G[j], sample), j) for j in numeric]
+        statistic, threshold, j = max(jumps, default=(0.0, 0.0, 0))
+        label = f"{codecs[j].name} > {threshold!r}"
+        if (
+            statistic < _JUMP_STATISTIC
+            or label in columns
+            or len(others) == len(given) + _MOST_JUMPS
+        ):
+            return residuals
+        columns[label] = y[j] > threshold
+
+
+def _likeliest_jump(residuals: Factor, z: Floats, G: Floats, sample: Sample) -> tuple[float, float]:
+    """The largest score statistic for a step in some residual along z, and the value before it.
+
+    Each step is adjusted for a constant and the smoothest of z's functions G.
+    """
+    order = np.argsort(z)
+    z, weights = z[order], sample.weights[order]
+    X = np.c_[np.ones(len(z)), G[order, :_SMOOTH_FUNCTIONS]]
+    best = 0.0, 0.0
+    for k, r in enumerate(residuals.values[order].T):
+        variances = sample.squares[order] * residuals.squares(BERNSTEIN)[order, k * (k + 3) // 2]
+        Q = X @ inverse_root((X.T * variances) @ X).T
+        shared = np.cumsum(Q * variances[:, None], axis=0)  # Each step's covariance with Q.
+        U = np.cumsum(weights * r) - shared @ ((weights * r) @ Q)
+        V = np.cumsum(variances) - (shared**2).sum(axis=1)
+        # The 1, one row's variance, passes over steps that the smooth functions already hold.
+        statistics = U**2 / (np.maximum(V, 0) + 1) * (np.diff(z, append=z[-1]) > 0)
+        best = max(best, (float(statistics.max()), float(z[statistics.argmax()])))
+    return best

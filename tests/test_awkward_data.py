@@ -373,9 +373,21 @@ def test_copies_of_rows_add_weight_but_no_information(table, rng, name):
 def test_rows_that_repeat_by_chance_all_count(rng):
     age, state = rng.integers(18, 80, 50_000), rng.integers(40, size=50_000)
     smokes = rng.random(50_000) < 0.3
+    product = rng.integers(15, size=5000)
     for table in (
         {"age": age},
+        {"age": age, "log age": np.log(age)},
+        {"log count": np.log1p(rng.poisson(400, 50_000))},
+        {"price": rng.lognormal(size=15)[product], "aisle": (product % 3).astype(str)},
         {"log age": np.log(age), "smokes": smokes},
         {"state income": rng.lognormal(size=40)[state], "smokes": smokes},
     ):
-        assert not asp.fit(table).diagnostics.notes
+        assert "repeated" not in " ".join(asp.fit(table).diagnostics.notes)
+
+
+def test_whole_weights_on_a_minority_and_on_rounded_values_draw_no_spikes(table, rng):
+    counts = np.where(np.arange(600) < 100, 50, 1)
+    expected = asp.fit(table, weights=counts).logpdf(table)
+    assert asp.fit(table, counts=counts).logpdf(table) == pytest.approx(expected, abs=1e-6)
+    x = rng.normal(170, 10, 300).round(1)
+    assert asp.fit(x, counts=np.full(300, 100)).logpdf(x) == pytest.approx(asp.fit(x).logpdf(x))

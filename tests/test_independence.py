@@ -59,3 +59,18 @@ def test_copies_of_the_rows_are_no_evidence(rng):
     table = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
     once, often = (asp.independence_test(pd.concat([table] * k), "a", "b") for k in (1, 20))
     assert often.pvalue == pytest.approx(once.pvalue)
+
+
+@pytest.mark.parametrize("n", [300, 3000])
+def test_level_where_both_columns_jump_at_one_age(n):
+    def make(rng):
+        age = rng.integers(18, 90, n)
+        a, b = (age >= 65) ^ (rng.random((2, n)) < 0.07)
+        return {"a": a, "b": b, "age": age}
+
+    assert rejections(make, 30, "age") <= 0.14  # Two standard errors above 0.05.
+
+
+def test_the_counts_of_a_short_price_list_are_evidence(rng):
+    price, weight = rng.lognormal(size=(2, 15))[:, rng.integers(15, size=20_000)]
+    assert asp.independence_test({"a": price, "b": weight}, "a", "b").pvalue < 1e-6

@@ -1,34 +1,54 @@
 """Repeated rows that chance cannot explain, which add weight but no information.
 
 Independent rows of a few labels or ratings repeat all the time, and each repeat is evidence.
-Independent rows of fine measurements hardly ever do. If most of them occur several times, the table
+Independent rows of fine measurements hardly ever do. If many of them occur several times, the table
 was stacked on itself or given whole-number weights, and a fit that believed every repeat would put
 a spike on each row.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from anovaspline.columns.encoding import Codec
+from anovaspline.arrays import Bools, Floats
 from anovaspline.columns.rows import Dataset, Sample, row_keys
 from anovaspline.columns.ties import MAX_ATOMS, Tally
 
+PRICE_LIST = 100  # Fewer distinct rows than this may be all that a population has.
+_OFTEN = 3  # A row that occurs twice draws no spike.
+_ATOM = 10  # A row that is this many times as frequent as all but a few others is an atom.
 # A column whose distinct values number under this share of the distinct rows has ties of its own.
 _TIED = 0.8
-# A row that is this many times as frequent as the typical one is taken to recur by chance too.
-_RECURRING = 10
+# The median |log ratio| of successive gaps is log 3 among random points, and about 0 on a lattice.
+_EVEN_GAPS = 0.3
 
 
-def discount_copies(data: Dataset) -> Dataset:
-    """The same table, with an effective size that counts the copies of a row as its weight."""
+def discount_copies(data: Dataset, fewest_rows: int = 0) -> Dataset:
+    """The same table, with an effective size that counts the copies of a row as its weight.
+
+    A factor that is common to all the counts is never chance. What remains is judged only if the
+    table has at least `fewest_rows` distinct rows.
+    """
     sample = data.sample
-    if np.median(sample.counts) < 2 or _repeats_by_chance(sample, data.rows.codecs):
+    if np.count_nonzero(sample.counts > 1) <= MAX_ATOMS:
+        return data
+    columns = [(Tally.of(sample, j), bool(c.labels)) for j, c in enumerate(data.rows.codecs)]
+    measurements = sum(len(tally.values) > MAX_ATOMS for tally, labelled in columns if not labelled)
+    if not measurements:
         return data
     counts = sample.counts / np.gcd.reduce(sample.counts.astype(np.int64))
-    if (typical := np.median(counts)) >= 2:
-        counts = np.ceil(counts / (_RECURRING * typical))
+    often = counts >= _OFTEN
+    if often.mean() > 0.5:
+        suspect = measurements > 1 or len(counts) >= PRICE_LIST
+    else:
+        # Under Zipf's law, which is a heavy one, half as many rows occur twice as more often.
+        suspect = measurements > 1 and np.count_nonzero(counts == 2) < often.sum() / 4
+    suspect &= often.sum() > MAX_ATOMS and len(counts) >= fewest_rows
+    if suspect and not _fill_a_grid(sample, columns, often):
+        atoms = counts > _ATOM * np.sort(counts)[-MAX_ATOMS - 1]
+        counts = np.where(atoms, np.ceil(counts / np.median(counts)), 1)
+    if np.array_equal(counts, sample.counts):
+        return data
     # Merging m rows of weight w into one of weight m · w multiplies their squared weights by m.
     squares = sample.squares * sample.counts / counts
     copies = float(squares.sum() / sample.squares.sum())
@@ -36,30 +56,37 @@ def discount_copies(data: Dataset) -> Dataset:
     return replace(data, sample=fewer, n=data.n / copies, scale=data.scale / copies, copies=copies)
 
 
-def _repeats_by_chance(sample: Sample, codecs: Sequence[Codec]) -> bool:
-    """Whether independent rows could be repeated as often as these are.
+def _fill_a_grid(sample: Sample, columns: list[tuple[Tally, bool]], rows: Bools) -> bool:
+    """Whether most of some rows have a neighbour along one column.
 
-    They could if no column is a measurement. Otherwise the rows must fill a grid: if a row recurs
-    by chance, then the rows that differ from it by one step in some column occur too.
+    If a row of rounded values recurs by chance, then the rows that are one step from it occur too.
     """
-    tallies = [Tally.of(sample, j) for j in range(len(codecs))]
-    pairs = list(zip(codecs, tallies, strict=True))
-    if all(codec.labels or len(tally.values) <= MAX_ATOMS for codec, tally in pairs):
-        return True
-    for j, (codec, tally) in enumerate(pairs):
-        has_steps = tally.step or len(tally.values) < _TIED * len(sample.counts)
-        if has_steps and _share_with_neighbour(sample, j, tally, bool(codec.labels)) >= 0.5:
-            return True
-    return False
+    return any(
+        _has_neighbour(sample, j, *column)[rows].mean() >= 0.5 for j, column in enumerate(columns)
+    )
 
 
-def _share_with_neighbour(sample: Sample, j: int, tally: Tally, labelled: bool) -> float:
-    """The share of distinct rows that another matches, but for an adjacent value in column j.
+def _has_neighbour(sample: Sample, j: int, tally: Tally, labelled: bool) -> Bools:
+    """For each distinct row, whether another matches it but for one step in column j.
 
-    Any two labels are adjacent.
+    Any two labels are one step apart. A column that j determines must change with it, and so is
+    not compared. Values that are neither tied nor evenly spaced have no steps.
     """
-    others = row_keys(np.delete(sample.y, j, axis=0))
+    found = np.zeros(len(sample.counts), dtype=bool)
+    if len(tally.values) >= _TIED * len(found) and (labelled or not _is_even(tally.values)):
+        return found
     place = np.searchsorted(tally.values, sample.y[j], side="right")
+    order = np.argsort(place)
+    changes = np.diff(sample.y[:, order]) != 0
+    free = changes[:, np.diff(place[order]) == 0].any(axis=1)
+    others = row_keys(sample.y[free])
     order = np.lexsort((place, others))
     adjacent = (np.diff(others[order]) == 0) & (labelled | (np.diff(place[order]) <= 1))
-    return float(np.mean(np.r_[False, adjacent] | np.r_[adjacent, False]))
+    found[order] = np.r_[False, adjacent] | np.r_[adjacent, False]
+    return found
+
+
+def _is_even(values: Floats) -> bool:
+    """Whether sorted values lie on a lattice, or on a smooth transformation of one."""
+    ratios = np.diff(np.log(np.diff(values)))
+    return len(ratios) > 0 and bool(np.median(np.abs(ratios)) < _EVEN_GAPS)

@@ -20,7 +20,7 @@ _Out = TypeVar("_Out")
 
 CHUNK_ROWS = 1 << 17
 # The column in which Arrow keeps a pandas index that had no name. It numbers rows, and is not data.
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @runtime_checkable
@@ -87,6 +87,8 @@ def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
     library = library_of(data)
     if library == "xarray" and hasattr(data, "data_vars"):
         return ((name, variable.to_numpy()) for name, variable in data.data_vars.items())
+    if library == "pyarrow" and hasattr(data, "read_all"):
+        data = data.read_all()
     if library == "pyarrow" and hasattr(data, "column_names"):
         named = zip(data.column_names, data.columns, strict=True)
         return (pair for pair in named if not _UNNAMED_INDEX.fullmatch(pair[0]))

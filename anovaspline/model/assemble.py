@@ -35,7 +35,7 @@ def assemble(columns: Sequence[Column], plan: Plan, fit: Fit, surveyed: Survey) 
     notes = fit.notes
     if data.copies > 1:
         repeated = (
-            "Most rows are repeated more often than chance allows, so the repeats were taken as "
+            "Rows are repeated more often than chance allows, so the repeats were taken as "
             f"weights: the table counts as {data.n:,.0f} rows."
         )
         notes = (repeated, *notes)

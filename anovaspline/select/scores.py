@@ -12,6 +12,10 @@ vanishes wherever a combination of levels does not occur. The statistic is there
 
 For a cell with O rows where E are expected, that is (O − E)² / (E + (O − E) / 3): the exponent of
 Bernstein's inequality, and a close lower bound on the likelihood-ratio statistic.
+
+With two residuals, the blend is made within each, which takes one sum over the rows in place of
+two. V₁ keeps its third. Part of V₀'s share goes to the mixed products Var[G_j | row i] ⊗ r_ki r_kiᵀ
+and their mirror images, which have the same expectation under the hypothesis.
 """
 
 from collections.abc import Sequence
@@ -27,6 +31,7 @@ from anovaspline.solve.newton import inverse_root
 from anovaspline.space.design import blocks
 
 BERNSTEIN = 1 / 3  # The share of V₁ in the variance.
+MOST_FUNCTIONS = 12  # Of one column in a test, whose cost grows as the fourth power of that.
 _BLOCK_CELLS = 1 << 17  # Products of factors are formed for this many entries at a time.
 
 
@@ -59,8 +64,8 @@ class Factor:
         at_nodes = rule.features[1][:, :width]
         means = p @ at_nodes
         shares = sample.weights / sample.n
-        covariance = (at_nodes.T * (shares @ p)) @ at_nodes - (means.T * shares) @ means
-        root = _whitening(covariance).T
+        second = (at_nodes.T * (shares @ p)) @ at_nodes
+        root = _whitening(second - (means.T * shares) @ means, np.trace(second)).T
         means = means @ root
         variances = p @ _packed_products(at_nodes @ root) - _packed_products(means)
         return cls(G[j][:, :width] @ root - means, variances)
@@ -105,15 +110,18 @@ def _unpacking(widths: tuple[int, ...]) -> Ints:
     return places
 
 
-def _whitening(covariance: Floats) -> Floats:
-    """The lower triangular W with W · covariance · Wᵀ = I, which leaves null directions small."""
-    floor = 1e-9 * np.trace(covariance) + 1e-300
-    return inverse_root(covariance + floor * np.eye(len(covariance)))
+def _whitening(covariance: Floats, size: float) -> Floats:
+    """The lower triangular W with W · covariance · Wᵀ = I.
+
+    A variance that is mere rounding error beside `size` is left small.
+    """
+    return inverse_root(covariance + (1e-9 * size + 1e-300) * np.eye(len(covariance)))
 
 
 def whiten(x: Floats, sample: Sample) -> Floats:
     """Orthonormal columns under the sample, the first k of which span the first k of x."""
-    return x @ _whitening((x.T * sample.weights) @ x / sample.n).T
+    gram = (x.T * sample.weights) @ x / sample.n
+    return x @ _whitening(gram, np.trace(gram)).T
 
 
 def _sum_of_products(matrices: Sequence[Floats], weights: Floats) -> Floats:

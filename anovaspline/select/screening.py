@@ -10,12 +10,11 @@ import numpy as np
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.columns.rows import Sample
-from anovaspline.select.scores import Factor, chi_squares, whiten
+from anovaspline.select.scores import MOST_FUNCTIONS, Factor, chi_squares, whiten
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 
 RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}  # The nested tests of a pair and of a triple.
-_MOST_FUNCTIONS = 12  # Of one column in a test.
 # No residual counts for more than this many standard deviations in a shortlist, which must still
 # see a dependence in the tails, or in the canonical correlations by which pairs are ranked.
 _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
@@ -70,7 +69,7 @@ class Residuals:
         """How many of column j's functions a test of this rank uses."""
         axis = self.space.axes[j]
         most = 3 * rank if axis.splines is None else rank + 1
-        return min(axis.starting_rank(2, rank), most, _MOST_FUNCTIONS)
+        return min(axis.starting_rank(2, rank), most, MOST_FUNCTIONS)
 
     @_remembered
     def _centred(self, j: int) -> Factor:
