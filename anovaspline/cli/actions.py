@@ -26,7 +26,7 @@ logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summar
 
 
 def open_table(path: Path, separator: str | None, encoding: str, **spelling: Any) -> TableFile:
-    """The file, to be read as the options say."""
+    """Check the reading options, and open the file with them."""
     if spelling["decimal"] and spelling["decimal"] == spelling["thousands"]:
         raise DataError(f"--decimal and --thousands are both {spelling['decimal']!r}. Change one.")
     separator = separator and separator.replace(r"\t", "\t")
@@ -36,7 +36,7 @@ def open_table(path: Path, separator: str | None, encoding: str, **spelling: Any
 
 
 def _resolve(names: Iterable[str], columns: Sequence[str], where: str) -> list[str]:
-    """The columns that some names mean: exactly, or else in another letter case."""
+    """Return the column of each name, matched exactly or else in another letter case."""
     found = []
     for name in names:
         alike = [column for column in columns if column.casefold() == name.casefold()]
@@ -46,7 +46,7 @@ def _resolve(names: Iterable[str], columns: Sequence[str], where: str) -> list[s
 
 
 def _listed(options: Iterable[str], columns: Sequence[str], where: str) -> list[str]:
-    """Comma-separated names. A name that itself has a comma is given by itself."""
+    """Return the columns in comma-separated lists. An option that is a whole name is not split."""
     return _resolve(
         (
             name.strip()
@@ -59,7 +59,7 @@ def _listed(options: Iterable[str], columns: Sequence[str], where: str) -> list[
 
 
 def _assignment(text: str, columns: Sequence[str], where: str) -> tuple[str, str]:
-    """NAME=VALUE, where either may hold an equals sign."""
+    """Split NAME=VALUE into a column and a value, either of which may hold an equals sign."""
     if "=" not in text:
         raise DataError(f"{where} {text!r} must have the form NAME=VALUE.")
     name = next(
@@ -155,7 +155,7 @@ def fit(
 
 
 def _parser(codec: Codec, spelling: Spelling) -> Parser:
-    """The parser for a column whose type the model knows."""
+    """Return the parser for a column whose type the model knows."""
     if codec.labels:
         return partial(cells.labels, levels=codec.labels)
     if codec.storage == "datetime":

@@ -20,13 +20,7 @@ _ADVICE = {
     rb"\xd0\xcf\x11\xe0": "It is an Excel workbook. Save the sheet as CSV.",
     rb"PAR1": "It is a Parquet file. End its name in .parquet.",
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ": "It is compressed. Unpack it first.",
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "Pass --encoding utf-32",
-    rb"\xff\xfe|\xfe\xff": "Pass --encoding utf-16",
-    # Without a byte-order mark, the zeros that pad a separator or a line end show the encoding.
-    rb"(?:....)*?\0\0\0[\t\n\r,;]": "Pass --encoding utf-32-be",
-    rb"(?:....)*?[\t\n\r,;]\0\0\0[^\0]": "Pass --encoding utf-32-le",
-    rb"(?:..)*?\0[\t\n\r,;]": "Pass --encoding utf-16-be",
-    rb"(?:..)*?[\t\n\r,;]\0[^\0]": "Pass --encoding utf-16-le",
+    rb"ARROW1|FEA1|\xff{4}": "It is a Feather or Arrow file. Save it as Parquet or CSV.",
 }
 _NAME_ANOTHER = (
     "Pass --encoding cp1252 if it was saved on Windows in a Western language, or name another, "
@@ -46,8 +40,7 @@ def blocks_of_lines(path: Path, encoding: str) -> Iterator[str]:
         text = io.TextIOWrapper(stream, _codec(encoding, start), newline="")
 
         def refusal(otherwise: str) -> DataError:
-            known = (advice for sign, advice in _ADVICE.items() if re.match(sign, start, re.DOTALL))
-            advice = next(known, otherwise)
+            advice = next(_advice(start), otherwise)
             return DataError(f"{path} is not text in the encoding {encoding}. {advice}")
 
         try:
@@ -59,8 +52,17 @@ def blocks_of_lines(path: Path, encoding: str) -> Iterator[str]:
             raise refusal(_NAME_ANOTHER) from error
 
 
+def _advice(start: bytes) -> Iterator[str]:
+    """Yield what the first bytes show: another format, or an encoding that gives lines of text."""
+    yield from (advice for sign, advice in _ADVICE.items() if re.match(sign, start))
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        text = start.decode(encoding, "replace")
+        if "\0" not in text and re.search("[\r\n]", text):
+            yield f"Pass --encoding {encoding}"
+
+
 def _codec(encoding: str, start: bytes) -> str:
-    """Return Python's name for an encoding, with two names meant as browsers mean them."""
+    """Return Python's codec, reading latin-1 as cp1252, and utf-16 in the order the file has."""
     try:
         "".encode(encoding)  # Unlike a look-up, this also refuses codecs such as base64.
     except (LookupError, UnicodeError):

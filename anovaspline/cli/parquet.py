@@ -1,27 +1,23 @@
 """A Parquet file as frames, with the columns and the values that the file holds."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+from anovaspline.columns.tables import as_chunk
 
 
 def parquet_frames(path: Path, most_rows: int) -> Iterator[pd.DataFrame]:
     """Yield at least one frame. An index that pandas stored is a column if it has a name."""
     with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        schema = file.schema_arrow
-        names = [name for name in schema.names if not _UNNAMED_INDEX.fullmatch(name)]
-        ranges = _named_ranges(schema, file.metadata.num_rows)
+        ranges = _named_ranges(file.schema_arrow, file.metadata.num_rows)
         start = 0
         for batch in file.iter_batches(most_rows) if file.metadata.num_rows else [file.read()]:
-            frame = batch.to_pandas(ignore_metadata=True, types_mapper=_exact_integers)[names]
+            frame = pd.DataFrame(as_chunk(batch), copy=False)
             for name, values in ranges.items():
                 part = values[start : start + len(frame)]
                 frame[name] = np.arange(part.start, part.stop, part.step)
@@ -38,10 +34,3 @@ def _named_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
     }
     # The description outlives a filter that another library applied to the rows.
     return {k: v for k, v in ranges.items() if len(v) == rows and k not in schema.names}
-
-
-def _exact_integers(stored: pa.DataType) -> Any:
-    """Choose a type that holds a null, since the default of floats would merge large keys."""
-    if not pa.types.is_integer(stored):
-        return None
-    return pd.UInt64Dtype() if stored == pa.uint64() else pd.Int64Dtype()

@@ -50,17 +50,13 @@ class TableFile:
             self.head = next(self._rest)
         self.spelling = spelling.as_shown_by(self.head, separator)
 
-    def parse(self, frame: pd.DataFrame, parsers: Mapping[str, Parser]) -> Chunk:
-        """Give some columns of some rows their types. Those of a Parquet file have their own."""
-        if self._is_parquet:
-            return as_chunk(frame[list(parsers)])
-        return as_chunk({name: parser(frame[name]) for name, parser in parsers.items()})
-
     def rows(self, parsers: Mapping[str, Parser]) -> Iterator[tuple[pd.DataFrame, Chunk]]:
         """Yield all the rows, some at a time: as they are written, and as `parsers` read them."""
 
         def with_parsed(frame: pd.DataFrame) -> tuple[pd.DataFrame, Chunk]:
-            return frame, self.parse(frame, parsers)
+            if self._is_parquet:  # Its columns already have their types.
+                return frame, as_chunk(frame[list(parsers)])
+            return frame, as_chunk({name: parser(frame[name]) for name, parser in parsers.items()})
 
         with self._reporting_damage():
             if self._is_parquet:

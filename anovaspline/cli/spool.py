@@ -13,7 +13,7 @@ MEMORY_BYTES = 64 << 20  # Beyond this, they move to a temporary file that has n
 
 @contextmanager
 def spooled(chunks: Iterable[Chunk]) -> Iterator[Stream]:
-    """A stream that replays some chunks, for as long as the context lasts."""
+    """Store the chunks, and give a stream that replays them until the context ends."""
     with tempfile.SpooledTemporaryFile(MEMORY_BYTES) as file:
         starts = []
         for chunk in chunks:

@@ -1,4 +1,4 @@
-"""Rows as CSV, in which users' text stays text."""
+"""Write rows as CSV, escaping any text that a spreadsheet would run as a formula."""
 
 import os
 import sys

@@ -208,9 +208,9 @@ def test_a_large_file_is_parsed_once_and_leaves_nothing_behind(clean, tmp_path, 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
-    parse, rows = reading.TableFile.parse, []
+    parse, rows = Spelling.numbers, []
     monkeypatch.setattr(
-        reading.TableFile, "parse", lambda *given: rows.append(len(given[1])) or parse(*given)
+        Spelling, "numbers", lambda *given: rows.append(len(given[2])) or parse(*given)
     )
     clean.to_csv(tmp_path / "data.csv", index=False)
     run("fit", tmp_path / "data.csv")

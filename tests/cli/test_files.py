@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
@@ -367,3 +368,8 @@ def test_parquet_integer_names_and_ordered_levels(rng, tmp_path, small_chunks):
 def test_a_space_that_does_not_break_makes_no_new_label(file):
     assert "has both" in refusal(file("g\nNew York\nNew\u00a0York\n"))
     assert list(labels(pd.Series(["New\u00a0York"], dtype=TEXT), ["New York"])) == ["New York"]
+
+
+def test_a_feather_file_is_named_as_one(numbers, file):
+    pa.feather.write_feather(numbers, path := file(b"", "data.feather"))
+    assert "Feather" in refusal(path)
