@@ -53,8 +53,8 @@ class Spelling:
         The decimal mark. None stands for a point that is not yet known to be one.
     thousands, dates, units
         The thousands separator, the order of day and month, and text to remove from numbers.
-    separator
-        What is between the cells, which tells how likely a point is to separate thousands.
+    separator, header_line
+        What is between the cells, and the line on which the file names its columns.
     """
 
     decimal: str | None = None
@@ -62,15 +62,16 @@ class Spelling:
     dates: str | None = None
     units: Sequence[str] = ()
     separator: str = ","
+    header_line: int = 0
 
-    def as_shown_by(self, head: pd.DataFrame, separator: str) -> "Spelling":
+    def as_shown_by(self, head: pd.DataFrame, separator: str, header_line: int) -> "Spelling":
         """Settle the decimal mark, if the thousands separator or a number such as 0.5 shows it."""
         decimal = self.decimal
         if not decimal and self.thousands:
             decimal = "," if self.thousands == "." else "."
         if not decimal and (separator == "," or any(_shows_point(head[name]) for name in head)):
             decimal = "."
-        return replace(self, decimal=decimal, separator=separator)
+        return replace(self, decimal=decimal, separator=separator, header_line=header_line)
 
     def parser(self, name: str, cells: pd.Series, codes: bool) -> Parser:
         """Choose the parser for a column by its first rows, and by whether it may hold `codes`."""
@@ -98,7 +99,7 @@ class Spelling:
             bad = cells[text.notna() & ~_matches(text, _NUMBER)]
             raise DataError(
                 f"Column {name!r} holds numbers, but data row {bad.index[0] + 1} has "
-                f"{bad.iloc[0]!r}. {self._remedy(name, bad.iloc[:1])}"
+                f"{bad.iloc[0]!r}. {self._remedy(name, bad)}"
             )
         empty = np.isnan(values)
         filled = np.where(empty, 0, values)
@@ -152,9 +153,18 @@ class Spelling:
                 "the point separates thousands, or --decimal . if it is a decimal point."
             )
 
-    def _remedy(self, name: str, cell: pd.Series) -> str:
-        """Say which options would make a number of the one value in `cell`."""
-        value = self._without_units(cell).iloc[0]
+    def _remedy(self, name: str, bad: pd.Series) -> str:
+        """Say what would make a number of the first of the `bad` cells."""
+        value = self._without_units(bad.iloc[:1]).iloc[0]
+        if value in (".", "-", "?"):
+            return "If that stands for an empty cell, leave the cell empty or write NA."
+        if re.fullmatch(r"\(.*\d.*\)", value):
+            return "If the brackets mean a negative amount, write a minus sign instead."
+        if self.header_line and list(bad.index) == [0] and not re.search(r"^\W*\d", value):
+            return (
+                f"The header is line {self.header_line}. If that is a title or a comment, or the "
+                "line under it holds units, delete that line. Otherwise write a number or NA."
+            )
         as_labels = f"fit with --kind '{name}=categorical'"
         parts = re.fullmatch(rf"[+−-]?({_SYMBOL})?\s?[+−-]?({_DIGITS})([^\d)+-]*)", value)
         if parts and (unit := parts[1] or parts[3]):

@@ -18,6 +18,7 @@ DATE = (
     rf"|{_MONTH} \d{{1,2}}[a-z]{{0,2}}),?[ -]?\d{{2,4}})"
     r"(?:,?[T ].*)?"
 )
+DURATION = r"-?\d+ days \+?\d\d:\d\d:\d\d(?:\.\d+)?"
 
 
 def parse_dates(name: str, order: str | None, text: pd.Series) -> Any:

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import mean
 
 from anovaspline.cli.cells import is_value
+from anovaspline.cli.dates import DATE, DURATION
+from anovaspline.cli.splitting import Record
 from anovaspline.errors import DataError
 
 OPENING_ROWS = 50  # The layout is judged by this many rows that are not empty.
@@ -25,13 +27,15 @@ def find_separator(path: Path, text: str, decimal: str | None) -> str:
     The header's line counts like any other, and so decides between the semicolons and the
     decimal commas of ``1,5;2,5``. A file of one column is given the tab.
     """
-    unquoted = _QUOTED_CELL.sub("cell", text)
+    unquoted = _QUOTED_CELL.sub('""', text)
     lines = [line for line in re.split("[\r\n]", unquoted) if line.strip()][:OPENING_ROWS]
     with_comma = [line for line in lines[1:] if "," in line]
     if with_comma and all(map(_NUMBER_WITH_COMMA.fullmatch, with_comma)):
         if "," not in lines[0]:
             return "\t"
-        if decimal == ",":
+        # A name such as "Weight, kg" has a space after its comma, which the numbers lack.
+        one_name = ", " in lines[0] and not any("." in line for line in with_comma)
+        if decimal == "," or (one_name and not decimal):
             raise DataError(
                 f"{with_comma[0]!r} in {path} may be one number or two. "
                 "Pass --separator ';' if it is one, or --separator , if it is two."
@@ -43,18 +47,39 @@ def find_separator(path: Path, text: str, decimal: str | None) -> str:
         agreeing = max(counts.values(), default=0)
         return agreeing if agreeing >= uncut or separator == "," else 0
 
-    return max(_SEPARATORS, key=agreeing_lines)
+    separator = max(_SEPARATORS, key=agreeing_lines)
+    if lines[1:] and separator not in lines[0] and _cut_by_spaces(lines):
+        raise DataError(
+            f"The cells of {path} seem to be separated by spaces. Pass --separator ' ' if they "
+            "are, or --separator ';' if it has one column."
+        )
+    return separator
 
 
-def find_header(path: Path, rows: Sequence[Sequence[str]], lines: Sequence[int]) -> int:
-    """Return the header's position among the first `rows` with text, which begin on `lines`."""
-    if not rows:
+def _cut_by_spaces(lines: Sequence[str]) -> bool:
+    """Tell whether spaces cut each line alike, into quoted cells or numbers beside other data."""
+    names, *rows = (line.split(" ") for line in lines)
+    if {len(row) - len(names) for row in rows} not in ({0}, {1}):  # R leaves row names unnamed.
+        return False
+    varying = [cells for cells in zip(*rows, strict=True) if len(set(cells)) > 1]
+    numbers = len(varying) > 1 and any(map(_are_values, varying))
+    times = re.fullmatch(f"{DATE}|{DURATION}", lines[1])
+    return len(names) > 1 and (names[0] == '""' or (numbers and not times))
+
+
+def find_header(path: Path, opening: Sequence[Record]) -> Record:
+    """Return the header among the `opening` rows. Any text above it is plainly a title."""
+    stripped = [(line, [cell.strip() for cell in cells]) for line, cells in opening]
+    places = [k for k, (_, cells) in enumerate(stripped) if any(cells)]
+    if not places:
         raise DataError(f"{path} is empty. It needs a header and some rows.")
-    position = _first_full_row(rows, lines)
-    if position and _is_data(rows[position], rows[position + 1 :]):
-        position -= 1  # The header is there, but it leaves some column without a name.
-    names = [name for name in rows[position] if name]
-    if _is_data(rows[position], rows[position + 1 :]):
+    rows = [stripped[k][1] for k in places]
+    # In a file of one column, "" is an empty cell and not an empty line.
+    gaps = [not any(cells) and cells != [""] for _, cells in stripped[1:]] + [False]
+    position = _title_rows(rows, [gaps[k] for k in places])
+    line, header = stripped[places[position]]
+    names, below = [name for name in header if name], rows[position + 1 :]
+    if _is_data(header, below):
         raise DataError(
             f"{path} has no header: its first row, with {next(filter(is_value, names), names[0])!r}"
             ", is like the rows below it. Add a row of column names."
@@ -62,24 +87,45 @@ def find_header(path: Path, rows: Sequence[Sequence[str]], lines: Sequence[int])
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise DataError(f"More than one column of {path} is named {name!r}. Rename them.")
-    return position
+    if all(re.fullmatch("'.*'", name) for name in names):
+        raise DataError(f"Line {line} of {path} has names in single quotes. Use double quotes.")
+    unindexed = [k for k, row in enumerate([header, *below]) if not row[0]]
+    if unindexed == [0, 1] and below[1:] and not any(map(is_value, below[0][1:])):
+        raise DataError(f"The header on line {line} of {path} has a second row. Join the two.")
+    return line, header
 
 
-def _first_full_row(rows: Sequence[Sequence[str]], lines: Sequence[int]) -> int:
-    """Find the first row that fills as many cells as a full row of data. A title fills fewer."""
+def _title_rows(rows: Sequence[Sequence[str]], gaps: Sequence[bool]) -> int:
+    """Count the first rows that are plainly titles. `gaps` marks those above an empty line."""
     filled = [sum(map(bool, row)) for row in rows]
-    upper_quartile = sorted(filled)[3 * len(filled) // 4]
-    if max(upper_quartile, *filled[:3]) == 1:
-        # In a single column, only the first number, or else an empty line, shows a title's end.
-        values = [is_value("".join(row)) for row in rows]
-        if mean(values) > 0.5:
-            return max(values.index(True) - 1, 0)
-        gaps = [later - line > 1 for line, later in pairwise(lines[:3])]
-        return 1 if gaps == [True, False] and "\n" not in "".join(rows[0]) else 0
-    full = max(upper_quartile, 2)
-    has_index = mean(bool(row[0]) for row in rows) >= 0.5
-    unnamed_index = [has_index and not row[0] for row in rows]
-    return next(k for k, count in enumerate(filled) if count + unnamed_index[k] >= full)
+    full = max(sorted(filled)[3 * len(filled) // 4], *filled[1:3], 1)
+    count = 0
+    for k, (row, under) in enumerate(pairwise(rows)):
+        cells = filled[k] + (not row[0])  # An index may have no name.
+        if cells == max(full, 2):
+            break
+        plain = filled[k] == 1 < full or (gaps[k] and not gaps[k + 1])
+        if full > 1 and _names_numbers(under, rows[k + 2 :]) and (plain or len(row) != len(under)):
+            count = k + 1
+        elif not plain or _is_data(under, rows[k + 2 :]):
+            break
+        else:
+            # Below a title, one label that recurs is enough to show that a row is no header.
+            words = {cell for cell in under if not is_value(cell)}
+            count = k + 1 if all(map(words.isdisjoint, rows[k + 2 :])) else count
+        if count > k and full == 1:
+            break
+    return count
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    return all(map(is_value, cells)) and any(map(str.isdigit, "".join(cells)))
+
+
+def _names_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Tell whether a row holds only words, and one of them stands above numbers or dates."""
+    columns = ([other[k] for other in below if other[k:]] for k, name in enumerate(row) if name)
+    return not any(map(is_value, filter(None, row))) and any(map(_are_values, columns))
 
 
 def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

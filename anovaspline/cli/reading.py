@@ -46,9 +46,11 @@ class TableFile:
             blocks = blocks_of_lines(path, encoding)
             opening = next(blocks, "")
             separator = separator or find_separator(path, opening, spelling.decimal)
-            self._rest = csv_frames(path, chain([opening], blocks), separator, CHUNK_ROWS)
-            self.head = next(self._rest)
-        self.spelling = spelling.as_shown_by(self.head, separator)
+            line, frames = csv_frames(path, chain([opening], blocks), separator, CHUNK_ROWS)
+            first = next(frames)
+        self._frames = chain([first], frames)
+        self.head = first.drop(columns="", errors="ignore")
+        self.spelling = spelling.as_shown_by(self.head, separator, line)
 
     def rows(self, parsers: Mapping[str, Parser]) -> Iterator[tuple[pd.DataFrame, Chunk]]:
         """Yield all the rows, some at a time: as they are written, and as `parsers` read them."""
@@ -63,7 +65,7 @@ class TableFile:
                 yield from in_threads(with_parsed, parquet_frames(self.path, CHUNK_ROWS))
                 return
             totals = Totals(self.path)
-            pairs = in_threads(with_parsed, chain([self.head], self._rest))
+            pairs = in_threads(with_parsed, self._frames)
             # Each pair waits for the next, so that a last row of totals is never handed on.
             held = next(pairs)
             totals.add(*held)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -20,27 +21,32 @@ _CHUNK_CELLS = 1 << 21  # A wide file is read in fewer rows at a time, to bound 
 
 def csv_frames(
     path: Path, blocks: Iterator[str], separator: str, most_rows: int
-) -> Iterator[pd.DataFrame]:
-    """Yield at least one frame of the named columns, indexed by data row from 0."""
+) -> tuple[int, Iterator[pd.DataFrame]]:
+    """Return the header's line, and at least one frame, indexed by data row from 0."""
     splitter = Splitter(path, blocks, separator)
     records = splitter.first_records()
     opening = _opening(records)
-    filled = list(filter(has_text, opening))
-    stripped = [[cell.strip() for cell in cells] for _, cells in filled]
-    position = find_header(path, stripped, [line for line, _ in filled])
-    header_line, header = filled[position]
-    names = {k: name for k, name in enumerate(stripped[position]) if name}
+    header_line, header = find_header(path, opening)
+    for line, cells in filter(has_text, opening):
+        if line < header_line:
+            title = separator.join(filter(None, cells))
+            click.echo(f"Skipped line {line} of {path} as a title: {title[:60]!r}", err=True)
+    names = {k: name for k, name in enumerate(header) if name}
 
     # The header and the rows may differ in a separator at the end of each line.
-    lengths = Counter(len(row) for row in stripped[position + 1 :] if len(row) > max(names))
+    body = [record for record in opening if record[0] > header_line]
+    lengths = Counter(len(row) for _, row in filter(has_text, body) if len(row) > max(names))
     width = max(lengths, key=lengths.__getitem__, default=len(header))
-    body = chain((record for record in opening if record[0] > header_line), records)
-    rows_per_frame = min(most_rows, _CHUNK_CELLS // width + 1)
-    start = 0
-    for cells in _regrouped(splitter.cells(body, width, len(header)), rows_per_frame * width):
-        frame = _named(path, _frame(cells, width), names, start)
-        yield frame
-        start += len(frame)
+    arrays = splitter.cells(chain(body, records), width, (header_line, header))
+    size = min(most_rows, _CHUNK_CELLS // width + 1) * width
+
+    def frames() -> Iterator[pd.DataFrame]:
+        start = 0
+        for cells in _regrouped(arrays, size):
+            yield (frame := _named(path, _frame(cells, width), names, start, header_line))
+            start += len(frame)
+
+    return header_line, frames()
 
 
 def _opening(records: Iterator[Record]) -> list[Record]:
@@ -78,8 +84,10 @@ def _frame(cells: pa.Array, width: int) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _named(path: Path, frame: pd.DataFrame, names: Mapping[int, str], start: int) -> pd.DataFrame:
-    """Keep the columns that have names. Only the first, as an index, may have cells but no name."""
+def _named(
+    path: Path, frame: pd.DataFrame, names: Mapping[int, str], start: int, line: int
+) -> pd.DataFrame:
+    """Name the columns. Only the first, as an index, may have cells but no name: it gets ""."""
     if len(names) > 1 and not any(map(is_value, names.values())):
         frame = _without_headers(frame, names)
     frame.index = pd.RangeIndex(start, start + len(frame))
@@ -87,8 +95,9 @@ def _named(path: Path, frame: pd.DataFrame, names: Mapping[int, str], start: int
         if (stray := frame[k].dropna()).size:
             raise DataError(
                 f"Data row {stray.index[0] + 1} of {path} has {stray.iloc[0]!r} under no column "
-                f"name. Name the column. {MEND_ROW}"
+                f"name. {MEND_ROW.format(line)}"
             )
+    names = {0: "", **names}
     return frame[list(names)].rename(columns=names)
 
 

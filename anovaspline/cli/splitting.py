@@ -17,7 +17,10 @@ from anovaspline.errors import DataError
 
 Record: TypeAlias = tuple[int, list[str]]  # The line on which a row begins, and its cells.
 
-MEND_ROW = "Quote any cell that holds the separator, or pass --separator."
+MEND_ROW = (
+    "The header is line {}. If that is a comment, delete it. Otherwise name every column, row "
+    "names too, put any cell that holds the separator in double quotes, or pass --separator."
+)
 _BATCH_CELLS = 1 << 12  # This many Python strings stay in the cache until Arrow has copied them.
 _LONGEST_CELL = 1 << 22  # An unclosed quote is reported once it has taken in this many characters.
 
@@ -38,7 +41,7 @@ class Splitter:
         """Yield the rows of the first block, whatever their lengths."""
         return self._records(next(self._blocks, ""))
 
-    def cells(self, first: Iterable[Record], width: int, header: int) -> Iterator[pa.Array]:
+    def cells(self, first: Iterable[Record], width: int, header: Record) -> Iterator[pa.Array]:
         """Yield in row order the cells of the `first` rows, and then of all the other blocks.
 
         Each row gives `width` cells, perhaps with spaces around them. It must have that many, or
@@ -79,12 +82,12 @@ class Splitter:
                 'quote within it as "".'
             ) from error
 
-    def _checked(self, records: Iterable[Record], width: int, header: int) -> Iterator[pa.Array]:
+    def _checked(self, records: Iterable[Record], width: int, header: Record) -> Iterator[pa.Array]:
         batch: list[str] = []
         for line, cells in records:
             if len(cells) == width:
                 batch += cells
-            elif len(cells) == header and not "".join(cells[width:]).strip():
+            elif len(cells) == len(header[1]) and not "".join(cells[width:]).strip():
                 batch += (cells + [""] * width)[:width]
             elif has_text((line, cells)):
                 raise self._uneven(line, cells, header)
@@ -93,13 +96,13 @@ class Splitter:
                 batch = []
         yield pa.array(batch, pa.large_string())
 
-    def _uneven(self, line: int, cells: list[str], expected: int) -> DataError:
+    def _uneven(self, line: int, cells: list[str], header: Record) -> DataError:
         row = f"The row on line {line} of {self._path}, which begins {cells[0][:40]!r},"
-        if len(cells) > expected:
-            return DataError(f"{row} has a cell under no column name. {MEND_ROW}")
+        if len(cells) > len(header[1]):
+            return DataError(f"{row} has a cell under no column name. {MEND_ROW.format(header[0])}")
         return DataError(
-            f"{row} has only {len(cells)} of the {expected} cells. Give each empty cell its "
-            "separator, or delete the line if it is not data."
+            f"{row} has only {len(cells)} of the {len(header[1])} cells of line {header[0]}. Give "
+            "each empty cell its separator, or delete whichever line is not part of the table."
         )
 
 

@@ -373,3 +373,57 @@ def test_a_space_that_does_not_break_makes_no_new_label(file):
 def test_a_feather_file_is_named_as_one(numbers, file):
     pa.feather.write_feather(numbers, path := file(b"", "data.feather"))
     assert "Feather" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\ninf\n1.5\n2.5\n3.5\n", {"x": [np.inf, 1.5, 2.5, 3.5]}),
+        ('g\n""\nrare\na\nb\na\n', {"g": [None, "rare", "a", "b", "a"]}),
+        ("full name\nAda King\nAl Roth\n", {"full name": ["Ada King", "Al Roth"]}),
+        ("dose given\n5 mg\n10 mg\n", {"dose given": ["5 mg", "10 mg"]}),
+        (",g\n0,a\n1,b\n", {"g": ["a", "b"]}),
+    ],
+)
+def test_a_header_is_not_taken_for_a_title(file, capsys, text, expected):
+    assert columns(file(text)) == expected
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "top", ["Survey\n", "Survey,,\nof 2024,,\n", "Sales, by region\n", "# a, b, c, d\n", "A\nB\n\n"]
+)
+def test_each_skipped_title_is_reported(numbers, file, capsys, top):
+    assert columns(file(top + numbers.to_csv(index=False))) == numbers.to_dict("list")
+    lines = re.findall(r"Skipped line (\d)", capsys.readouterr().err)
+    assert lines == ["1", "2"][: len(top.strip().splitlines())]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x\nmissing\n1.5\n2.5\n3.5\n", "data row 1 has 'missing'"),
+        ("dose\nnone\ntrace\nlow\n" + "0.126\n" * 9, "data row 1 has 'none'"),
+        ("genre\nWar|Noir\nEpic|War\nCrime|Epic\n", "--separator"),
+        ("id,colour\np,q,r\na,b,c\nd,e,f\n", "The header is line 1"),
+        ("sex,,\nf,red,tall\nm,blue,short\nf,green,short\n", "The header is line 1"),
+        ("# made by A, B\nx,y\n1,2\n3,4\n5,7\n", "The header is line 1"),
+        ("T\nx,y\nkg,cm\n1,2\n3,4\n5,7\n", "The header is line 2"),
+        (",,x\na,p,1.5\na,q,2.5\nb,p,3.5\n", "name every column"),
+        ("x\ty\nr1\t1.5\t2\nr2\t2.5\t3\n", "row names"),
+        (",a,b\n,x,y\n0,p,q\n1,r,s\n", "second row"),
+        ("'g','h'\n'a','b'\n'c','d'\n", "single quotes"),
+        ("g,x\na\\,b,1\nc,2\nd,3\n", "double quotes"),
+        ("Weight, kg\n1,5\n2,25\n", "one number or two"),
+        ("x\n1.5\n($12.07)\n2\n", "minus sign"),
+        ("x\n1.5\n.\n2\n", "stands for an empty cell"),
+    ],
+)
+def test_a_refusal_names_the_true_cause(file, text, cause):
+    assert cause in refusal(file(text))
+
+
+@pytest.mark.parametrize("text", ["c x\na 1.5\nb 2.5\n", '"c" "x"\n"a" 1.5\n"b" 2.5\n'])
+def test_spaces_as_separators_are_asked(file, text):
+    path = file(text)
+    assert columns(path, **advised(path, 1)) == {"c": ["a", "b"], "x": [1.5, 2.5]}
