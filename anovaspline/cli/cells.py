@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from anovaspline.arrays import Floats
-from anovaspline.cli.dates import DATE, date_order, parse_dates
+from anovaspline.cli.dates import DATE, DURATION, date_order, parse_dates, parse_durations
 from anovaspline.errors import DataError
 
 Parser = Callable[[pd.Series], Any]
@@ -79,6 +79,8 @@ class Spelling:
         judged = self._without_units(seen[:_JUDGED_CELLS])
         if len(seen) and _matches(judged, DATE).mean() >= 0.5:
             return partial(self.times, name, self.dates or date_order(name, seen))
+        if len(seen) and _matches(judged, DURATION).mean() >= 0.5:
+            return lambda cells: parse_durations(name, _present(cells))
         if not len(seen) or _matches(judged, f"{_NEARLY_NUMBER}|{_NUMBER}").mean() >= 0.5:
             return partial(self._numbers_or_codes if codes else self.numbers, name)
         spellings = seen.drop_duplicates()[:_JUDGED_CELLS]

@@ -427,3 +427,23 @@ def test_a_refusal_names_the_true_cause(file, text, cause):
 def test_spaces_as_separators_are_asked(file, text):
     path = file(text)
     assert columns(path, **advised(path, 1)) == {"c": ["a", "b"], "x": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_short_year_that_may_come_first_is_asked(file, mark):
+    path = file("d\n24/01/15\n23/03/05\n".replace("/", mark))
+    assert "may begin with the year" in refusal(path)
+    assert columns(path, dates="day-first")["d"][0] == pd.Timestamp("2015-01-24")
+
+
+def test_versions_are_not_dates(file):
+    assert "v=categorical" in refusal(file("v\n1.2.10\n1.14.11\n"))
+
+
+def test_durations_are_read_as_pandas_writes_them(file, tmp_path):
+    table = pd.DataFrame({"wait": pd.to_timedelta(np.arange(-5, 60) * 4000.5, "s")})
+    assert columns(path := file(table.to_csv(index=False))) == table.to_dict("list")
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
+    assert scores["logpdf"].to_numpy() == pytest.approx(asp.fit(table).logpdf(table))
+    assert "holds durations" in refusal(file(table.to_csv(index=False) + "soon\n"))
