@@ -306,7 +306,9 @@ def test_a_last_row_of_totals_is_named(numbers, file, small_chunks, label, summe
     assert "data row 201, holds totals" in refusal(file(table.to_csv(index=False)))
 
 
-@pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 4, 8, 16, 32, 63], [0, 1, 0, 0, 1], [0] * 9])
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3], [1, 2, 4, 8, 16, 32, 63], [0, 1, 0, 0, 1], [0] * 9, [5] * 8 + [40]]
+)
 def test_a_chance_sum_is_data(file, values):
     assert columns(file("x\n" + "\n".join(map(str, values)))) == {"x": values}
 
@@ -447,3 +449,25 @@ def test_durations_are_read_as_pandas_writes_them(file, tmp_path):
     scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
     assert scores["logpdf"].to_numpy() == pytest.approx(asp.fit(table).logpdf(table))
     assert "holds durations" in refusal(file(table.to_csv(index=False) + "soon\n"))
+
+
+@pytest.mark.parametrize("label", ["g", None])
+@pytest.mark.parametrize("order", ["data Total Mean", "data Total Source", "Total data"])
+def test_labelled_totals_are_named_wherever_they_are(numbers, file, small_chunks, label, order):
+    parts = {"data": numbers.rename(str), "Source": pd.DataFrame(index=["Source: ONS"])}
+    parts |= {"Total": numbers.sum().to_frame("Total").T, "Mean": numbers.mean().to_frame("Mean").T}
+    table = pd.concat(parts[part] for part in order.split())
+    table.index = [f"r{name}" if name.isdigit() else name for name in table.index]
+    row = list(table.index).index("Total") + 1
+    assert f"data row {row}, holds totals" in refusal(file(table.to_csv(index_label=label)))
+
+
+def test_the_margins_of_a_long_table_are_refused(rng, file):
+    a, b = rng.choice(["p", "q"], (2, 200))
+    counts = pd.crosstab(a, b, margins=True).stack().rename("n")
+    assert "holds totals" in run("fit", file(counts.to_csv()), "--counts", "n").stderr
+
+
+def test_a_label_such_as_all_may_be_data(numbers, file):
+    table = numbers.assign(g=["all", "some"] * 100)
+    assert columns(file(table.to_csv(index=False))) == table.to_dict("list")
