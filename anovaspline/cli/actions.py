@@ -136,7 +136,9 @@ def fit(
     parsers: dict[str, Parser | None] = dict.fromkeys(names)
     for name in names:
         if isinstance(kinds.get(name), asp.Categorical):
-            parsers[name] = cells.labels
+            parsers[name] = partial(cells.labels, kept=table.spelling.labels)
+            if not table.spelling.labels and table.head[name].isin(["NA"]).any():
+                click.echo(f"NA in {name!r} is an empty cell, unless you pass --label NA", err=True)
         elif name in kinds or name in roles.values():
             parsers[name] = table.parser(name, codes=False)
     with table.stream(parsers) as rows:

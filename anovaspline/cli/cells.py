@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -53,6 +53,8 @@ class Spelling:
         The decimal mark. None stands for a point that is not yet known to be one.
     thousands, dates, units
         The thousands separator, the order of day and month, and text to remove from numbers.
+    labels
+        Words such as NA that are labels, and not empty cells, in columns of labels.
     separator, header_line
         What is between the cells, and the line on which the file names its columns.
     """
@@ -61,8 +63,10 @@ class Spelling:
     thousands: str | None = None
     dates: str | None = None
     units: Sequence[str] = ()
+    labels: Sequence[str] = ()
     separator: str = ","
     header_line: int = 0
+    _units_seen: dict[str, dict[str, str]] = field(default_factory=dict)  # With an example of each.
 
     def as_shown_by(self, head: pd.DataFrame, separator: str, header_line: int) -> "Spelling":
         """Settle the decimal mark, if the thousands separator or a number such as 0.5 shows it."""
@@ -87,7 +91,7 @@ class Spelling:
         units = spellings.str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
         if (units > _LEVELS_WITH_A_UNIT).any():
             return partial(self.numbers, name)  # Which refuses them, and says what to do.
-        return partial(_labels_in_one_case, name, spellings.tolist())
+        return partial(_labels_in_one_case, name, spellings.tolist(), self.labels)
 
     def numbers(self, name: str, cells: pd.Series) -> Any:
         """Read a column of numbers, as integers if all are written as such."""
@@ -105,6 +109,8 @@ class Spelling:
             )
         empty = np.isnan(values)
         filled = np.where(empty, 0, values)
+        if self.units:
+            self._check_units(name, cells[np.isfinite(filled) & (filled != 0)])
         whole = (filled == filled.round()).all() and np.abs(filled).max(initial=0) < 2**53
         if whole and not text.str.contains("[.eE]").any():
             return pd.arrays.IntegerArray(filled.astype(np.int64), empty)
@@ -129,6 +135,21 @@ class Spelling:
         unit = "|".join(re.escape(unit.strip()) for unit in self.units)
         text = text.str.replace(f"^([+−-]?)(?:{unit}){_SPACE}?(.)", r"\1\2", regex=True)
         return text.str.replace(rf"(\d){_SPACE}?(?:{unit})$", r"\1", regex=True)
+
+    def _check_units(self, name: str, cells: pd.Series) -> None:
+        """Refuse a column with two units. Only a currency may be left off some of the numbers."""
+        units = np.full(len(cells), "", object)
+        for unit in map(str.strip, self.units):
+            pattern = rf"^[+−-]?{re.escape(unit)}|\d{_SPACE}?{re.escape(unit)}$"
+            units[cells.str.contains(pattern).to_numpy(bool)] += unit
+        seen = self._units_seen.setdefault(name, {})
+        seen.update(cells.groupby(units).first())
+        found = seen.copy()  # Other threads add to it.
+        if any(re.fullmatch(_SYMBOL, unit) and unit not in "%‰" for unit in found):
+            found.pop("", None)
+        if len(found) > 1:
+            one, other, *_ = found.values()
+            raise DataError(f"Column {name!r} mixes units, as in {one!r} and {other!r}. Use one.")
 
     def _plain(self, text: pd.Series) -> pd.Series:
         """Respell numbers with a decimal point, and without units or thousands separators."""
@@ -211,12 +232,12 @@ def are_codes(values: Any) -> bool:
     return isinstance(values, pd.Categorical)
 
 
-def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
-    """Read a column of labels, which match known `levels` in any letter case."""
+def labels(cells: pd.Series, levels: Sequence[Any] = (), kept: Sequence[str] = ()) -> Any:
+    """Read a column of labels, which match known `levels` in any case. NA is empty unless `kept`."""
     known = [str(level) for level in levels if level is not None]
     spelt = {_folded(level): level for level in known}
     spelt |= {_composed(as_text(level)): level for level in known}
-    text = cells.mask(cells.isin([word for word in _EMPTY if word not in known]))
+    text = cells.mask(cells.isin([word for word in _EMPTY if word not in (*known, *kept)]))
     found = {}
     for word in set(text.dropna().unique()) - set(known):
         composed = _composed(word)
@@ -225,9 +246,11 @@ def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
     return (text.mask(text.isin(list(found)), text.map(found)) if found else text).array
 
 
-def _labels_in_one_case(name: str, first: Iterable[str], cells: pd.Series) -> Any:
+def _labels_in_one_case(
+    name: str, first: Iterable[str], kept: Sequence[str], cells: pd.Series
+) -> Any:
     """Read labels, unless two of them, or of the file's `first`, differ only in case or spaces."""
-    values = labels(cells)
+    values = labels(cells, kept=kept)
     spelt: dict[str, str] = {}
     for word in [*map(_composed, first), *values.dropna().unique()]:
         if (twin := spelt.setdefault(_folded(word), word)) != word:

@@ -127,6 +127,7 @@ def demo(report: Path) -> None:
     metavar="NAME=KIND",
     help="continuous, continuous:LOWER:UPPER, categorical, discrete or periodic:PERIOD.",
 )
+@click.option("--label", "labels", multiple=True, metavar="NA", help="A label, not an empty cell.")
 @click.option(
     "--missing",
     type=click.Choice(["auto", "drop", "raise"]),
@@ -148,7 +149,7 @@ def fit(data: Path, output: Path | None, report: Path | None, terms: str, **opti
     from anovaspline.cli import actions
 
     _check_paths([data], [output, report])
-    table = actions.open_table(data, **{key: options[key] for key in _READING})
+    table = actions.open_table(data, **{key: options[key] for key in (*_READING, "labels")})
     actions.fit(table, output, report, terms, options)
 
 

@@ -471,3 +471,23 @@ def test_the_margins_of_a_long_table_are_refused(rng, file):
 def test_a_label_such_as_all_may_be_data(numbers, file):
     table = numbers.assign(g=["all", "some"] * 100)
     assert columns(file(table.to_csv(index=False))) == table.to_dict("list")
+
+
+@pytest.mark.parametrize("between", [0, 150])
+@pytest.mark.parametrize(
+    ("one", "other", "units"),
+    [("2 kg", "500 g", ["kg", "g"]), ("46%", "0.49", ["%"]), ("$5", "€5", ["$", "€"])],
+)
+def test_a_column_has_one_unit(file, small_chunks, between, one, other, units):
+    text = f"x\n{one}\n" + "0\n" * between + f"{other}\n"
+    assert "mixes units" in refusal(file(text), units=units)
+    assert list(columns(file(f"x,y\n{one},{other}\n"), units=units)) == ["x", "y"]
+
+
+@pytest.mark.parametrize("kind", [[], ["--kind", "g=categorical"]])
+def test_na_can_be_kept_as_a_label(file, tmp_path, kind):
+    path = file("g\n" + "EU\nNA\nAS\nEU\n" * 50)
+    assert ("--label NA" in run("fit", path, *kind).stderr) == bool(kind)
+    assert run("fit", path, "--label", "NA", "-o", tmp_path / "m.nc", *kind).exit_code == 0
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
+    assert np.exp(scores["logpdf"][1]) == pytest.approx(0.25, abs=0.01)
