@@ -185,7 +185,7 @@ class Spelling:
             return "If the brackets mean a negative amount, write a minus sign instead."
         if self.header_line and list(bad.index) == [0] and not re.search(r"^\W*\d", value):
             return (
-                f"The header is line {self.header_line}. If that is a title or a comment, or the "
+                f"The header is line {self.header_line}. If that is a title or comment, or the "
                 "line under it holds units, delete that line. Otherwise write a number or NA."
             )
         as_labels = f"fit with --kind '{name}=categorical'"

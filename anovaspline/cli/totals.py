@@ -1,7 +1,7 @@
 """Refuse a file in which a row holds the totals of the other rows."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,17 +21,19 @@ _CHANCE_DIGITS = 4  # A sum is not matched by chance in more significant digits 
 
 @dataclass(frozen=True)
 class _Sum:
-    """The sum of some numbers, the count of those that are not zero, and their greatest sizes."""
+    """The sum of the nonzero numbers so far, their count, their greatest size and the first few."""
 
     total: float = 0.0
     addends: int = 0
-    sizes: Floats = field(default_factory=lambda: np.zeros(0))
+    largest: float = 0.0
+    first: tuple[float, ...] = ()
 
     def plus(self, values: Floats) -> "_Sum":
         values = values[np.isfinite(values) & (values != 0)]
-        sizes = np.union1d(self.sizes, np.abs(values))[-_FEW_VALUES - 1 :]
         with np.errstate(over="ignore", invalid="ignore"):
-            return _Sum(self.total + float(values.sum()), self.addends + len(values), sizes)
+            total = self.total + float(values.sum())
+        first = (*self.first, *values[:_FEW_ROWS])[:_FEW_ROWS]
+        return _Sum(total, self.addends + len(values), abs(values).max(initial=self.largest), first)
 
     def matches(self, value: float) -> bool:
         close = abs(value - self.total) < _ROUNDING * abs(self.total)
@@ -40,8 +42,8 @@ class _Sum:
     def beyond_chance(self, value: float) -> bool:
         exact = np.isclose(value, self.total, rtol=1e-9, atol=0)
         many_digits = float(f"{value:.{_CHANCE_DIGITS}g}") != value
-        varied = len(self.sizes) > _FEW_VALUES or self.addends > _FEW_ROWS
-        return bool((varied and abs(value) > _FAR * self.sizes[-1]) or (exact and many_digits))
+        varied = len(set(self.first)) > _FEW_VALUES or self.addends > _FEW_ROWS
+        return bool((varied and abs(value) > _FAR * self.largest) or (exact and many_digits))
 
 
 class Totals:
@@ -75,7 +77,8 @@ class Totals:
         for name, values in numbers.items():
             addends, start = np.where(labelled, 0, values), 0
             for key in sorted(rows, key=rows.__getitem__):
-                self._sums[name] = self._sums[name].plus(addends[start : (start := rows[key])])
+                self._sums[name] = self._sums[name].plus(addends[start : rows[key]])
+                start = rows[key]
                 self._suspects[key][1][name] = float(values[start]), self._sums[name]
             self._sums[name] = self._sums[name].plus(addends[start:])
 

@@ -444,7 +444,8 @@ def test_versions_are_not_dates(file):
 
 def test_durations_are_read_as_pandas_writes_them(file, tmp_path):
     table = pd.DataFrame({"wait": pd.to_timedelta(np.arange(-5, 60) * 4000.5, "s")})
-    assert columns(path := file(table.to_csv(index=False))) == table.to_dict("list")
+    path = file(table.to_csv(index=False))
+    assert columns(path) == table.to_dict("list")
     assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
     scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
     assert scores["logpdf"].to_numpy() == pytest.approx(asp.fit(table).logpdf(table))
