@@ -233,7 +233,7 @@ def are_codes(values: Any) -> bool:
 
 
 def labels(cells: pd.Series, levels: Sequence[Any] = (), kept: Sequence[str] = ()) -> Any:
-    """Read a column of labels, which match known `levels` in any case. NA is empty unless `kept`."""
+    """Read labels, which match known `levels` in any case. NA is an empty cell unless `kept`."""
     known = [str(level) for level in levels if level is not None]
     spelt = {_folded(level): level for level in known}
     spelt |= {_composed(as_text(level)): level for level in known}

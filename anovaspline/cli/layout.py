@@ -101,18 +101,17 @@ def _title_rows(rows: Sequence[Sequence[str]], gaps: Sequence[bool]) -> int:
     full = max(sorted(filled)[3 * len(filled) // 4], *filled[1:3], 1)
     count = 0
     for k, (row, under) in enumerate(pairwise(rows)):
-        cells = filled[k] + (not row[0])  # An index may have no name.
-        if cells == max(full, 2):
-            break
-        plain = filled[k] == 1 < full or (gaps[k] and not gaps[k + 1])
-        if full > 1 and _names_numbers(under, rows[k + 2 :]) and (plain or len(row) != len(under)):
+        below, apart = rows[k + 2 :], gaps[k] and not gaps[k + 1]
+        fills_table = filled[k] + (not row[0]) == max(full, 2)  # An index may have no name.
+        plain = not fills_table and (apart or filled[k] == 1 < full)
+        misfit = not fills_table and (filled[k] < filled[k + 1] or len(row) != len(under))
+        if full > 1 and (apart or plain or misfit) and _names_numbers(under, below):
             count = k + 1
-        elif not plain or _is_data(under, rows[k + 2 :]):
+        elif not plain or _is_data(under, below):
             break
-        else:
-            # Below a title, one label that recurs is enough to show that a row is no header.
-            words = {cell for cell in under if not is_value(cell)}
-            count = k + 1 if all(map(words.isdisjoint, rows[k + 2 :])) else count
+        # Below a title, one label that recurs is enough to show that a row is no header.
+        elif all(map({cell for cell in under if not is_value(cell)}.isdisjoint, below)):
+            count = k + 1
         if count > k and full == 1:
             break
     return count
@@ -124,6 +123,7 @@ def _are_values(cells: Sequence[str]) -> bool:
 
 def _names_numbers(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Tell whether a row holds only words, and one of them stands above numbers or dates."""
+    below = [other for other in below if other != row]  # Joined files repeat the header.
     columns = ([other[k] for other in below if other[k:]] for k, name in enumerate(row) if name)
     return not any(map(is_value, filter(None, row))) and any(map(_are_values, columns))
 

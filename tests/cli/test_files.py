@@ -206,6 +206,8 @@ def test_padded_numbers_can_be_declared_numbers(file, tmp_path):
         "a,b\n1,x,\n2,y,\n3,x,\n",
         "a,b,\n1,x\n2,y\n3,x\n",
         "a,b\n1,x\n2,y\na,b\n3,x\n",
+        "Survey\na,b\n1,x\n2,y\na,b\n3,x\n",
+        "Sales, 2024\n\na,b\n1,x\n2,y\n3,x\n",
         "sep=;\na;b\n1;x\n2;y\n3;x\n",
         "Sales, by region, 2024\n\na;b\n1;x\n2;y\n3;x\n",
     ],
@@ -393,7 +395,15 @@ def test_a_header_is_not_taken_for_a_title(file, capsys, text, expected):
 
 
 @pytest.mark.parametrize(
-    "top", ["Survey\n", "Survey,,\nof 2024,,\n", "Sales, by region\n", "# a, b, c, d\n", "A\nB\n\n"]
+    "top",
+    [
+        "Survey\n",
+        "Survey,2024,\n",
+        "Survey,,\nof 2024,,\n",
+        "Sales, by region\n",
+        "# a, b, c, d\n",
+        "A\nB\n\n",
+    ],
 )
 def test_each_skipped_title_is_reported(numbers, file, capsys, top):
     assert columns(file(top + numbers.to_csv(index=False))) == numbers.to_dict("list")
