@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from anovaspline.arrays import Floats
-from anovaspline.cli.dates import DATE, date_order, parse_dates
+from anovaspline.cli.dates import DATE, DURATION, date_order, parse_dates, parse_durations
 from anovaspline.errors import DataError
 
 Parser = Callable[[pd.Series], Any]
@@ -53,24 +53,29 @@ class Spelling:
         The decimal mark. None stands for a point that is not yet known to be one.
     thousands, dates, units
         The thousands separator, the order of day and month, and text to remove from numbers.
-    separator
-        What is between the cells, which tells how likely a point is to separate thousands.
+    labels
+        Words such as NA that are labels, and not empty cells, in columns of labels.
+    separator, header_line
+        What is between the cells, and the line on which the file names its columns.
     """
 
     decimal: str | None = None
     thousands: str | None = None
     dates: str | None = None
     units: Sequence[str] = ()
+    labels: Sequence[str] = ()
     separator: str = ","
+    header_line: int = 0
+    _units_seen: dict[str, dict[str, str]] = field(default_factory=dict)  # With an example of each.
 
-    def as_shown_by(self, head: pd.DataFrame, separator: str) -> "Spelling":
+    def as_shown_by(self, head: pd.DataFrame, separator: str, header_line: int) -> "Spelling":
         """Settle the decimal mark, if the thousands separator or a number such as 0.5 shows it."""
         decimal = self.decimal
         if not decimal and self.thousands:
             decimal = "," if self.thousands == "." else "."
         if not decimal and (separator == "," or any(_shows_point(head[name]) for name in head)):
             decimal = "."
-        return replace(self, decimal=decimal, separator=separator)
+        return replace(self, decimal=decimal, separator=separator, header_line=header_line)
 
     def parser(self, name: str, cells: pd.Series, codes: bool) -> Parser:
         """Choose the parser for a column by its first rows, and by whether it may hold `codes`."""
@@ -78,13 +83,15 @@ class Spelling:
         judged = self._without_units(seen[:_JUDGED_CELLS])
         if len(seen) and _matches(judged, DATE).mean() >= 0.5:
             return partial(self.times, name, self.dates or date_order(name, seen))
+        if len(seen) and _matches(judged, DURATION).mean() >= 0.5:
+            return lambda cells: parse_durations(name, _present(cells))
         if not len(seen) or _matches(judged, f"{_NEARLY_NUMBER}|{_NUMBER}").mean() >= 0.5:
             return partial(self._numbers_or_codes if codes else self.numbers, name)
         spellings = seen.drop_duplicates()[:_JUDGED_CELLS]
         units = spellings.str.extract(rf"^{_NEARLY_NUMBER}(\D+)$")[0].value_counts()
         if (units > _LEVELS_WITH_A_UNIT).any():
             return partial(self.numbers, name)  # Which refuses them, and says what to do.
-        return partial(_labels_in_one_case, name, spellings.tolist())
+        return partial(_labels_in_one_case, name, spellings.tolist(), self.labels)
 
     def numbers(self, name: str, cells: pd.Series) -> Any:
         """Read a column of numbers, as integers if all are written as such."""
@@ -98,10 +105,12 @@ class Spelling:
             bad = cells[text.notna() & ~_matches(text, _NUMBER)]
             raise DataError(
                 f"Column {name!r} holds numbers, but data row {bad.index[0] + 1} has "
-                f"{bad.iloc[0]!r}. {self._remedy(name, bad.iloc[:1])}"
+                f"{bad.iloc[0]!r}. {self._remedy(name, bad)}"
             )
         empty = np.isnan(values)
         filled = np.where(empty, 0, values)
+        if self.units:
+            self._check_units(name, cells[np.isfinite(filled) & (filled != 0)])
         whole = (filled == filled.round()).all() and np.abs(filled).max(initial=0) < 2**53
         if whole and not text.str.contains("[.eE]").any():
             return pd.arrays.IntegerArray(filled.astype(np.int64), empty)
@@ -126,6 +135,21 @@ class Spelling:
         unit = "|".join(re.escape(unit.strip()) for unit in self.units)
         text = text.str.replace(f"^([+−-]?)(?:{unit}){_SPACE}?(.)", r"\1\2", regex=True)
         return text.str.replace(rf"(\d){_SPACE}?(?:{unit})$", r"\1", regex=True)
+
+    def _check_units(self, name: str, cells: pd.Series) -> None:
+        """Refuse a column with two units. Only a currency may be left off some of the numbers."""
+        units = np.full(len(cells), "", object)
+        for unit in map(str.strip, self.units):
+            pattern = rf"^[+−-]?{re.escape(unit)}|\d{_SPACE}?{re.escape(unit)}$"
+            units[cells.str.contains(pattern).to_numpy(bool)] += unit
+        seen = self._units_seen.setdefault(name, {})
+        seen.update(cells.groupby(units).first())
+        found = seen.copy()  # Other threads add to it.
+        if any(re.fullmatch(_SYMBOL, unit) and unit not in "%‰" for unit in found):
+            found.pop("", None)
+        if len(found) > 1:
+            one, other, *_ = found.values()
+            raise DataError(f"Column {name!r} mixes units, as in {one!r} and {other!r}. Use one.")
 
     def _plain(self, text: pd.Series) -> pd.Series:
         """Respell numbers with a decimal point, and without units or thousands separators."""
@@ -152,9 +176,18 @@ class Spelling:
                 "the point separates thousands, or --decimal . if it is a decimal point."
             )
 
-    def _remedy(self, name: str, cell: pd.Series) -> str:
-        """Say which options would make a number of the one value in `cell`."""
-        value = self._without_units(cell).iloc[0]
+    def _remedy(self, name: str, bad: pd.Series) -> str:
+        """Say what would make a number of the first of the `bad` cells."""
+        value = self._without_units(bad.iloc[:1]).iloc[0]
+        if value in (".", "-", "?"):
+            return "If that stands for an empty cell, leave the cell empty or write NA."
+        if re.fullmatch(r"\(.*\d.*\)", value):
+            return "If the brackets mean a negative amount, write a minus sign instead."
+        if self.header_line and list(bad.index) == [0] and not re.search(r"^\W*\d", value):
+            return (
+                f"The header is line {self.header_line}. If that is a title or comment, or the "
+                "line under it holds units, delete that line. Otherwise write a number or NA."
+            )
         as_labels = f"fit with --kind '{name}=categorical'"
         parts = re.fullmatch(rf"[+−-]?({_SYMBOL})?\s?[+−-]?({_DIGITS})([^\d)+-]*)", value)
         if parts and (unit := parts[1] or parts[3]):
@@ -199,12 +232,12 @@ def are_codes(values: Any) -> bool:
     return isinstance(values, pd.Categorical)
 
 
-def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
-    """Read a column of labels, which match known `levels` in any letter case."""
+def labels(cells: pd.Series, levels: Sequence[Any] = (), kept: Sequence[str] = ()) -> Any:
+    """Read labels, which match known `levels` in any case. NA is an empty cell unless `kept`."""
     known = [str(level) for level in levels if level is not None]
     spelt = {_folded(level): level for level in known}
     spelt |= {_composed(as_text(level)): level for level in known}
-    text = cells.mask(cells.isin([word for word in _EMPTY if word not in known]))
+    text = cells.mask(cells.isin([word for word in _EMPTY if word not in (*known, *kept)]))
     found = {}
     for word in set(text.dropna().unique()) - set(known):
         composed = _composed(word)
@@ -213,9 +246,11 @@ def labels(cells: pd.Series, levels: Sequence[Any] = ()) -> Any:
     return (text.mask(text.isin(list(found)), text.map(found)) if found else text).array
 
 
-def _labels_in_one_case(name: str, first: Iterable[str], cells: pd.Series) -> Any:
+def _labels_in_one_case(
+    name: str, first: Iterable[str], kept: Sequence[str], cells: pd.Series
+) -> Any:
     """Read labels, unless two of them, or of the file's `first`, differ only in case or spaces."""
-    values = labels(cells)
+    values = labels(cells, kept=kept)
     spelt: dict[str, str] = {}
     for word in [*map(_composed, first), *values.dropna().unique()]:
         if (twin := spelt.setdefault(_folded(word), word)) != word:

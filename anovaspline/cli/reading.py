@@ -46,28 +46,26 @@ class TableFile:
             blocks = blocks_of_lines(path, encoding)
             opening = next(blocks, "")
             separator = separator or find_separator(path, opening, spelling.decimal)
-            self._rest = csv_frames(path, chain([opening], blocks), separator, CHUNK_ROWS)
-            self.head = next(self._rest)
-        self.spelling = spelling.as_shown_by(self.head, separator)
-
-    def parse(self, frame: pd.DataFrame, parsers: Mapping[str, Parser]) -> Chunk:
-        """Give some columns of some rows their types. Those of a Parquet file have their own."""
-        if self._is_parquet:
-            return as_chunk(frame[list(parsers)])
-        return as_chunk({name: parser(frame[name]) for name, parser in parsers.items()})
+            line, frames = csv_frames(path, chain([opening], blocks), separator, CHUNK_ROWS)
+            first = next(frames)
+        self._frames = chain([first], frames)
+        self.head = first.drop(columns="", errors="ignore")
+        self.spelling = spelling.as_shown_by(self.head, separator, line)
 
     def rows(self, parsers: Mapping[str, Parser]) -> Iterator[tuple[pd.DataFrame, Chunk]]:
         """Yield all the rows, some at a time: as they are written, and as `parsers` read them."""
 
         def with_parsed(frame: pd.DataFrame) -> tuple[pd.DataFrame, Chunk]:
-            return frame, self.parse(frame, parsers)
+            if self._is_parquet:  # Its columns already have their types.
+                return frame, as_chunk(frame[list(parsers)])
+            return frame, as_chunk({name: parser(frame[name]) for name, parser in parsers.items()})
 
         with self._reporting_damage():
             if self._is_parquet:
                 yield from in_threads(with_parsed, parquet_frames(self.path, CHUNK_ROWS))
                 return
             totals = Totals(self.path)
-            pairs = in_threads(with_parsed, chain([self.head], self._rest))
+            pairs = in_threads(with_parsed, self._frames)
             # Each pair waits for the next, so that a last row of totals is never handed on.
             held = next(pairs)
             totals.add(*held)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
@@ -205,6 +206,8 @@ def test_padded_numbers_can_be_declared_numbers(file, tmp_path):
         "a,b\n1,x,\n2,y,\n3,x,\n",
         "a,b,\n1,x\n2,y\n3,x\n",
         "a,b\n1,x\n2,y\na,b\n3,x\n",
+        "Survey\na,b\n1,x\n2,y\na,b\n3,x\n",
+        "Sales, 2024\n\na,b\n1,x\n2,y\n3,x\n",
         "sep=;\na;b\n1;x\n2;y\n3;x\n",
         "Sales, by region, 2024\n\na;b\n1;x\n2;y\n3;x\n",
     ],
@@ -305,7 +308,9 @@ def test_a_last_row_of_totals_is_named(numbers, file, small_chunks, label, summe
     assert "data row 201, holds totals" in refusal(file(table.to_csv(index=False)))
 
 
-@pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 4, 8, 16, 32, 63], [0, 1, 0, 0, 1], [0] * 9])
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3], [1, 2, 4, 8, 16, 32, 63], [0, 1, 0, 0, 1], [0] * 9, [5] * 8 + [40]]
+)
 def test_a_chance_sum_is_data(file, values):
     assert columns(file("x\n" + "\n".join(map(str, values)))) == {"x": values}
 
@@ -367,3 +372,133 @@ def test_parquet_integer_names_and_ordered_levels(rng, tmp_path, small_chunks):
 def test_a_space_that_does_not_break_makes_no_new_label(file):
     assert "has both" in refusal(file("g\nNew York\nNew\u00a0York\n"))
     assert list(labels(pd.Series(["New\u00a0York"], dtype=TEXT), ["New York"])) == ["New York"]
+
+
+def test_a_feather_file_is_named_as_one(numbers, file):
+    pa.feather.write_feather(numbers, path := file(b"", "data.feather"))
+    assert "Feather" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\ninf\n1.5\n2.5\n3.5\n", {"x": [np.inf, 1.5, 2.5, 3.5]}),
+        ('g\n""\nrare\na\nb\na\n', {"g": [None, "rare", "a", "b", "a"]}),
+        ("full name\nAda King\nAl Roth\n", {"full name": ["Ada King", "Al Roth"]}),
+        ("dose given\n5 mg\n10 mg\n", {"dose given": ["5 mg", "10 mg"]}),
+        (",g\n0,a\n1,b\n", {"g": ["a", "b"]}),
+    ],
+)
+def test_a_header_is_not_taken_for_a_title(file, capsys, text, expected):
+    assert columns(file(text)) == expected
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Survey\n",
+        "Survey,2024,\n",
+        "Survey,,\nof 2024,,\n",
+        "Sales, by region\n",
+        "# a, b, c, d\n",
+        "A\nB\n\n",
+    ],
+)
+def test_each_skipped_title_is_reported(numbers, file, capsys, top):
+    assert columns(file(top + numbers.to_csv(index=False))) == numbers.to_dict("list")
+    lines = re.findall(r"Skipped line (\d)", capsys.readouterr().err)
+    assert lines == ["1", "2"][: len(top.strip().splitlines())]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x\nmissing\n1.5\n2.5\n3.5\n", "data row 1 has 'missing'"),
+        ("dose\nnone\ntrace\nlow\n" + "0.126\n" * 9, "data row 1 has 'none'"),
+        ("genre\nWar|Noir\nEpic|War\nCrime|Epic\n", "--separator"),
+        ("id,colour\np,q,r\na,b,c\nd,e,f\n", "The header is line 1"),
+        ("sex,,\nf,red,tall\nm,blue,short\nf,green,short\n", "The header is line 1"),
+        ("# made by A, B\nx,y\n1,2\n3,4\n5,7\n", "The header is line 1"),
+        ("T\nx,y\nkg,cm\n1,2\n3,4\n5,7\n", "The header is line 2"),
+        (",,x\na,p,1.5\na,q,2.5\nb,p,3.5\n", "name every column"),
+        ("x\ty\nr1\t1.5\t2\nr2\t2.5\t3\n", "row names"),
+        (",a,b\n,x,y\n0,p,q\n1,r,s\n", "second row"),
+        ("'g','h'\n'a','b'\n'c','d'\n", "single quotes"),
+        ("g,x\na\\,b,1\nc,2\nd,3\n", "double quotes"),
+        ("Weight, kg\n1,5\n2,25\n", "one number or two"),
+        ("x\n1.5\n($12.07)\n2\n", "minus sign"),
+        ("x\n1.5\n.\n2\n", "stands for an empty cell"),
+    ],
+)
+def test_a_refusal_names_the_true_cause(file, text, cause):
+    assert cause in refusal(file(text))
+
+
+@pytest.mark.parametrize("text", ["c x\na 1.5\nb 2.5\n", '"c" "x"\n"a" 1.5\n"b" 2.5\n'])
+def test_spaces_as_separators_are_asked(file, text):
+    path = file(text)
+    assert columns(path, **advised(path, 1)) == {"c": ["a", "b"], "x": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_short_year_that_may_come_first_is_asked(file, mark):
+    path = file("d\n24/01/15\n23/03/05\n".replace("/", mark))
+    assert "may begin with the year" in refusal(path)
+    assert columns(path, dates="day-first")["d"][0] == pd.Timestamp("2015-01-24")
+
+
+def test_versions_are_not_dates(file):
+    assert "v=categorical" in refusal(file("v\n1.2.10\n1.14.11\n"))
+
+
+def test_durations_are_read_as_pandas_writes_them(file, tmp_path):
+    table = pd.DataFrame({"wait": pd.to_timedelta(np.arange(-5, 60) * 4000.5, "s")})
+    path = file(table.to_csv(index=False))
+    assert columns(path) == table.to_dict("list")
+    assert run("fit", path, "-o", tmp_path / "m.nc").exit_code == 0
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
+    assert scores["logpdf"].to_numpy() == pytest.approx(asp.fit(table).logpdf(table))
+    assert "holds durations" in refusal(file(table.to_csv(index=False) + "soon\n"))
+
+
+@pytest.mark.parametrize("label", ["g", None])
+@pytest.mark.parametrize("order", ["data Total Mean", "data Total Source", "Total data"])
+def test_labelled_totals_are_named_wherever_they_are(numbers, file, small_chunks, label, order):
+    parts = {"data": numbers.rename(str), "Source": pd.DataFrame(index=["Source: ONS"])}
+    parts |= {"Total": numbers.sum().to_frame("Total").T, "Mean": numbers.mean().to_frame("Mean").T}
+    table = pd.concat(parts[part] for part in order.split())
+    table.index = [f"r{name}" if name.isdigit() else name for name in table.index]
+    row = list(table.index).index("Total") + 1
+    assert f"data row {row}, holds totals" in refusal(file(table.to_csv(index_label=label)))
+
+
+def test_the_margins_of_a_long_table_are_refused(rng, file):
+    a, b = rng.choice(["p", "q"], (2, 200))
+    counts = pd.crosstab(a, b, margins=True).stack().rename("n")
+    assert "holds totals" in run("fit", file(counts.to_csv()), "--counts", "n").stderr
+
+
+def test_a_label_such_as_all_may_be_data(numbers, file):
+    table = numbers.assign(g=["all", "some"] * 100)
+    assert columns(file(table.to_csv(index=False))) == table.to_dict("list")
+
+
+@pytest.mark.parametrize("between", [0, 150])
+@pytest.mark.parametrize(
+    ("one", "other", "units"),
+    [("2 kg", "500 g", ["kg", "g"]), ("46%", "0.49", ["%"]), ("$5", "€5", ["$", "€"])],
+)
+def test_a_column_has_one_unit(file, small_chunks, between, one, other, units):
+    text = f"x\n{one}\n" + "0\n" * between + f"{other}\n"
+    assert "mixes units" in refusal(file(text), units=units)
+    assert list(columns(file(f"x,y\n{one},{other}\n"), units=units)) == ["x", "y"]
+
+
+@pytest.mark.parametrize("kind", [[], ["--kind", "g=categorical"]])
+def test_na_can_be_kept_as_a_label(file, tmp_path, kind):
+    path = file("g\n" + "EU\nNA\nAS\nEU\n" * 50)
+    assert ("--label NA" in run("fit", path, *kind).stderr) == bool(kind)
+    assert run("fit", path, "--label", "NA", "-o", tmp_path / "m.nc", *kind).exit_code == 0
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
+    assert np.exp(scores["logpdf"][1]) == pytest.approx(0.25, abs=0.01)
