@@ -1,18 +1,24 @@
 """Array types, the compiler's settings, and the few tensor products that every layer uses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 from scipy.special import roots_legendre
+
+from anovaspline.errors import ConvergenceError
 
 Floats: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[Any]
 Bools: TypeAlias = NDArray[np.bool_]
 
+BLOCK_ROWS = 1 << 14  # The runs of this many rows stay in the processor's cache.
+
+_Key = TypeVar("_Key")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -34,13 +40,13 @@ def compiled(function: _Function) -> _Function:
 
 
 def compiled_finite(function: _Function) -> _Function:
-    """Like `compiled`, for a loop over finite numbers only, whose maxima can then be vectorised."""
+    """Compile a loop that meets finite numbers only, whose maxima can then be vectorised."""
     return _compile(function, True)
 
 
 @compiled
 def any_outside(values: Floats, lower: float, upper: float) -> bool:
-    """Whether a value is below `lower` or above `upper`. NaN is neither."""
+    """Return whether a value is below `lower` or above `upper`. NaN is neither."""
     count = 0
     for i in range(len(values)):
         count += (values[i] < lower) | (values[i] > upper)
@@ -66,7 +72,7 @@ def _row_product(left: Floats, right: Floats) -> Floats:
 
 
 def row_products(matrices: Sequence[Floats]) -> Floats:
-    """The Kronecker product of each row: matrices (n, k_j) give (n, Π k_j)."""
+    """Return the Kronecker product of each row: matrices (n, k_j) give (n, Π k_j)."""
     product = matrices[0]
     for matrix in matrices[1:]:
         shape = len(matrix), product.shape[1] * matrix.shape[1]
@@ -75,19 +81,55 @@ def row_products(matrices: Sequence[Floats]) -> Floats:
 
 
 def weighted_quantile(values: Floats, weights: Floats, q: Floats | Sequence[float]) -> Floats:
-    """Quantiles of sorted values, each of which sits at the middle of its own weight."""
+    """Return quantiles of sorted values, each of which sits at the middle of its own weight."""
     cumulative = np.cumsum(weights)
     return np.interp(np.asarray(q) * cumulative[-1], cumulative - weights / 2, values)
 
 
 @cache
 def _legendre_rule(order: int) -> tuple[Floats, Floats]:
-    nodes, weights = roots_legendre(order)
-    return (nodes + 1) / 2, weights / 2
+    nodes, masses = roots_legendre(order)
+    return (nodes + 1) / 2, masses / 2
 
 
 def gauss_legendre(breaks: Floats, order: int) -> tuple[Floats, Floats]:
-    """Nodes and weights with `order` points on each piece, both of shape (pieces · order,)."""
-    nodes, weights = _legendre_rule(order)
+    """Return the nodes and masses of `order` Gauss points on each piece: (pieces · order,) each."""
+    nodes, masses = _legendre_rule(order)
     widths = np.diff(breaks)[:, None]
-    return (breaks[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
+    return (breaks[:-1, None] + widths * nodes).ravel(), (widths * masses).ravel()
+
+
+def blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:
+    """Return consecutive slices of at most `size` rows that cover n rows."""
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+
+
+def end_to_end(counts: Mapping[_Key, int], start: int = 0) -> dict[_Key, slice]:
+    """Return the slices of some parts, with so many entries each, that follow one another."""
+    slices = {}
+    for key, count in counts.items():
+        slices[key] = slice(start, start + count)
+        start += count
+    return slices
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """Return the lower triangular W with WᵀW = matrix⁻¹, for a positive definite matrix.
+
+    The matrix is brought to a unit diagonal, which is then raised by the least of a few dampings
+    that lets Cholesky's factorisation succeed in spite of rounding.
+    """
+    unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+    for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1e-1):
+        correlation = matrix * unit[:, None]
+        correlation *= unit
+        correlation.flat[:: len(correlation) + 1] = 1 + damping
+        # The transpose is in Fortran order, so LAPACK works in place.
+        upper, failed = lapack.dpotrf(correlation.T, overwrite_a=True)
+        if not failed:
+            root: Floats = lapack.dtrtri(upper, overwrite_c=True)[0].T
+            root *= unit
+            return root
+    raise ConvergenceError(
+        "The Hessian is not positive definite. Use more smoothing or fewer terms."
+    )

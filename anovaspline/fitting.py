@@ -1,29 +1,21 @@
-"""The two entry points. Both run one pipeline:
+"""The two entry points: each checks its arguments, calls an estimator and assembles the model."""
 
-table → columns → axes → statistics → integrate ⇄ solve ⇄ select → decompose → Model
-"""
-
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from anovaspline import registry
-from anovaspline.columns.copies import discount_copies
-from anovaspline.columns.kinds import Continuous
-from anovaspline.columns.rows import Rows
-from anovaspline.columns.survey import Survey
+from anovaspline.anova.assemble import assemble
+from anovaspline.bases.polynomials import check_degree
+from anovaspline.data.kinds import Continuous
 from anovaspline.errors import DataError
-from anovaspline.model.assemble import assemble
-from anovaspline.model.model import Model
+from anovaspline.estimators import automatic, castellan
+from anovaspline.estimators.request import make_request
+from anovaspline.model import Model
 from anovaspline.partitions import Partition
 from anovaspline.progress import progress_bar
-from anovaspline.request import Request, make_request
-from anovaspline.select.axes import Column, Settings
-from anovaspline.select.kinds import check_copies, prepare_columns
-from anovaspline.select.piecewise import piecewise_column
-from anovaspline.select.selection import Fit, Selector
 from anovaspline.threads import serial_blas
 
 
@@ -88,29 +80,9 @@ def fit(
     request = make_request(
         data, terms, columns, penalty, smoothing, counts, weights, given, seed, integration
     )
+    request = replace(request, basis=basis, partition=partition, missing=missing)
     with progress_bar(progress) as tick:
-        prepared, fitted, surveyed = solve(request, tick, basis, partition, missing)
-        return assemble(prepared, request.plan, fitted, surveyed)
-
-
-def solve(
-    request: Request,
-    tick: Callable[[str], None] = lambda _: None,
-    basis: Any = None,
-    partition: Any = None,
-    missing: str = "auto",
-) -> tuple[Sequence[Column], Fit, Survey]:
-    """The pipeline as far as a verified solution, with its columns and the table's survey."""
-    plan = request.plan
-    rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, missing)
-    unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
-    settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
-    table = rows.summarise()
-    if not (basis or partition) and all(plan.smoothing(s) is None for s in plan.include):
-        table = discount_copies(table)
-    prepared, table = prepare_columns(table, request.kinds, settings, tick)
-    check_copies([column.codec for column in prepared], table, plan.links)
-    return prepared, Selector(prepared, table, plan, tick).run(), surveyed
+        return Model(assemble(automatic.estimate(request, tick)))
 
 
 @serial_blas()
@@ -156,11 +128,8 @@ def fit_piecewise(
     request = make_request(x, 1, kind, penalty, smoothing=0, counts=counts, integration="exact")
     if len(request.kinds) > 1:
         raise DataError(f"fit_piecewise takes one column, not {list(request.kinds)}. Use asp.fit.")
-    rows, surveyed = Rows.of(request.source, request.kinds, request.weighting, "auto")
-    partition = registry.resolve(Partition, partition)
-    column, spread, selection = piecewise_column(
-        rows.everything(), partition, degrees, same_degree, request.plan.penalty
-    )
-    fitted = Selector([column], spread, replace(request.plan, exists=True), lambda _: None).run()
-    fitted = fitted.judged_on(rows.summarise())
-    return assemble([column], request.plan, replace(fitted, selection=selection), surveyed)
+    allowed: list[Any] = sorted(set(degrees if isinstance(degrees, Iterable) else [degrees]))
+    for degree in allowed or [degrees]:
+        check_degree(degree)
+    family = registry.resolve(Partition, partition)
+    return Model(assemble(castellan.estimate(request, family, allowed, same_degree)))

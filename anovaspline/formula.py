@@ -11,15 +11,15 @@ from typing import NoReturn
 
 from anovaspline.errors import DataError, TooLargeError
 
-MAX_TERMS = 20_000
-_MAX_DEPTH = 50
+MAX_TERMS = 20_000  # A term of d columns has 2ᵈ − 1 subsets, so a short formula could fill memory.
+_MAX_DEPTH = 50  # Each bracket nests four calls, which must stay within Python's recursion limit.
 _TOKEN = re.compile(r"`(?:[^`]|``)*`|\*\*|[^\s+\-*:^()`]+|\S")
 
 Subsets = dict[frozenset[str], None]  # An ordered set.
 
 
 def quote(name: str) -> str:
-    """The name as a formula spells it: in backticks unless it is an identifier."""
+    """Return the name as a formula spells it: in backticks unless it is an identifier."""
     return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
 
 
@@ -33,7 +33,7 @@ def check_count(count: int) -> None:
 
 
 def parse(formula: str) -> tuple[list[str], Subsets]:
-    """The names in order of appearance, and the subsets that the formula lists."""
+    """Return the names in order of appearance, and the subsets that the formula lists."""
     parser = _Parser(formula)
     subsets = parser.sum(depth=0)
     if parser.tokens:
@@ -42,6 +42,7 @@ def parse(formula: str) -> tuple[list[str], Subsets]:
 
 
 def _cross(left: Subsets, right: Subsets) -> Subsets:
+    """Return the union of each subset on the left with each subset on the right."""
     crossed: Subsets = {}
     for s in left:
         crossed.update(dict.fromkeys(s | t for t in right))
@@ -50,6 +51,8 @@ def _cross(left: Subsets, right: Subsets) -> Subsets:
 
 
 class _Parser:
+    """A recursive-descent parser, with a method for each rule. The next token is the last."""
+
     def __init__(self, formula: str) -> None:
         self.formula = formula
         self.tokens: list[str] = _TOKEN.findall(formula)[::-1]

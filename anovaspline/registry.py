@@ -27,7 +27,7 @@ _HOOKS: dict[str, type] = {
 
 
 class _BuiltIns:
-    """The hooks' signatures, and our own answers to them. Each maps names to classes."""
+    """The signatures of the hooks, and the built-in plugin. A hook maps names to classes."""
 
     @_hookspec
     @hookimpl
@@ -90,6 +90,7 @@ class Registry:
                 warnings.warn(f"The plugin {entry.name!r} was not loaded. {reason}", stacklevel=2)
 
     def register(self, plugin: object, name: str) -> None:
+        """Check a plugin and add its classes. If it has any fault, add none of them."""
         if self.manager.is_registered(plugin):
             return
         if self.manager.has_plugin(name):
@@ -103,8 +104,8 @@ class Registry:
             raise PluginError(f"The plugin {name!r} is faulty: {error}") from error
         for hook, classes in supplied.items():
             self.classes[_HOOKS[hook]].update(classes)
-        found = [tuple(supplied[hook]) for hook in _HOOKS]
-        self.plugins.append(PluginInfo(name, found[0], found[1], found[2]))
+        basis_names, partition_names, penalty_names = (tuple(supplied[hook]) for hook in _HOOKS)
+        self.plugins.append(PluginInfo(name, basis_names, partition_names, penalty_names))
 
     def _supplied(self, plugin: object) -> dict[str, dict[str, type]]:
         """Call each of a plugin's hook functions, and return its checked classes by hook.
@@ -153,7 +154,7 @@ def _loaded() -> Registry:
 
 
 def plugins() -> list[PluginInfo]:
-    """Every plugin that was found, with what it supplies or why it failed."""
+    """Return every plugin that was found, with what it supplies or why it failed."""
     return list(_loaded().plugins)
 
 
@@ -164,7 +165,7 @@ def register(plugin: object, name: str | None = None) -> None:
 
 
 def find(kind: type, name: str) -> type:
-    """The class of this kind that is registered under a name."""
+    """Return the class of this kind that is registered under a name."""
     registry = _loaded()
     if name not in registry.classes[kind]:
         failures = "".join(f" {p.name!r} failed: {p.error}" for p in registry.plugins if p.error)
@@ -176,7 +177,7 @@ def find(kind: type, name: str) -> type:
 
 
 def name_of(part: object) -> tuple[str, str]:
-    """The interface and the registered name of a basis, partition or penalty."""
+    """Return the interface and the registered name of a basis, partition or penalty."""
     for kind, classes in _loaded().classes.items():
         for name, cls in classes.items():
             if type(part) is cls:
@@ -188,7 +189,7 @@ def name_of(part: object) -> tuple[str, str]:
 
 
 def resolve(kind: type[_Part], part: Any) -> _Part:
-    """An instance of `kind`, from itself, its class or its registered name."""
+    """Return an instance of `kind`, from itself, its class or its registered name."""
     if isinstance(part, str):
         part = find(kind, part)
     if isinstance(part, type) and issubclass(part, kind):
@@ -200,7 +201,7 @@ def resolve(kind: type[_Part], part: Any) -> _Part:
 
 
 def resolve_penalty(penalty: Any) -> Penalty:
-    """A penalty from an object, a name, a price per dimension, or `None` for the default."""
+    """Return a penalty from an object, a name, a price per dimension, or `None` for the default."""
     if isinstance(penalty, Real):
         if not 0 <= float(penalty) < float("inf"):
             raise DataError(f"penalty={penalty!r} must be a finite number, zero or more.")

@@ -16,12 +16,12 @@ _Member = TypeVar("_Member")
 
 
 def subsets(term: Sequence[_Member]) -> list[tuple[_Member, ...]]:
-    """The non-empty subsets of a term, smallest first and the term itself last."""
+    """Return the non-empty subsets of a term, smallest first and the term itself last."""
     return [s for order in range(1, len(term) + 1) for s in combinations(term, order)]
 
 
 def as_names(names: Hashable | Iterable[Hashable]) -> Term:
-    """One name or several, as a tuple of text."""
+    """Return one name or several, as a tuple of text."""
     if isinstance(names, str) or not isinstance(names, Iterable):
         return (str(names),)
     return tuple(str(name) for name in names)
@@ -32,15 +32,14 @@ def check_names(names: Iterable[str], columns: Sequence[str], where: str) -> Non
     known = set(columns)
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, columns, n=1) or [
-                column for column in columns if column.casefold() == name.casefold()
-            ]
+            same_letters = [column for column in columns if column.casefold() == name.casefold()]
+            close = difflib.get_close_matches(name, columns, n=1) or same_letters
             hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {list(columns)[:30]}."
             raise DataError(f"{where} names {name!r}, which is not among the columns. {hint}")
 
 
 def label(term: Term) -> str:
-    """The name of a term's component, such as ``phi(a,b)``."""
+    """Return the name of a term's component, such as ``phi(a,b)``."""
     return f"phi({','.join(map(formula.quote, term))})"
 
 
@@ -123,11 +122,11 @@ class Terms:
         return tuple(term for term in self if term not in covered)
 
     def add(self, *terms: Any) -> "Terms":
-        """The hierarchy with these terms and all their subsets."""
+        """Return the hierarchy with these terms and all their subsets."""
         return Terms([*self, *terms])
 
     def remove(self, *terms: Any) -> "Terms":
-        """The hierarchy without these terms and all their supersets."""
+        """Return the hierarchy without these terms and all their supersets."""
         for term in terms:
             if term not in self:
                 raise DataError(f"{term!r} cannot be removed: choose a term of {self}.")
@@ -135,21 +134,18 @@ class Terms:
         return Terms([s for s in self if not any(t.issubset(s) for t in gone)])
 
     def addable(self) -> tuple[Term, ...]:
-        """The absent terms whose proper subsets are all present."""
+        """Return the absent terms whose proper subsets are all present."""
         columns = self.columns
         grown = ((*s, name) for s in self for name in columns[columns.index(s[-1]) + 1 :])
-        return tuple(
-            s
-            for s in grown
-            if s not in self and all(r in self for r in combinations(s, len(s) - 1))
-        )
+        absent = (s for s in grown if s not in self)
+        return tuple(s for s in absent if all(r in self for r in combinations(s, len(s) - 1)))
 
     def removable(self) -> tuple[Term, ...]:
-        """The interactions whose removal takes no other term with it."""
+        """Return the interactions whose removal takes no other term with it."""
         return tuple(term for term in self.generators if len(term) > 1)
 
     def separated(self, a: Any, b: Any, given: Any = ()) -> bool:
-        """Whether every density with these terms makes `a` independent of `b` given `given`."""
+        """Return whether these terms always make `a` independent of `b` given `given`."""
         reached, targets, blocked = (set(as_names(names)) for names in (a, b, given))
         check_names(reached | targets | blocked, self.columns, "separated")
         edges = [set(term) for term in self if len(term) == 2 and blocked.isdisjoint(term)]
@@ -159,6 +155,7 @@ class Terms:
 
 
 def _list_terms(terms: Any, columns: Term | None) -> tuple[Sequence[str], list[frozenset[str]]]:
+    """Return the names in order of appearance, and the terms listed, without adding subsets."""
     if isinstance(terms, str):
         named, listed = formula.parse(terms)
         return named, list(listed)
@@ -173,8 +170,9 @@ def _list_terms(terms: Any, columns: Term | None) -> tuple[Sequence[str], list[f
         )
     tuples: list[Term] = []
     for term in terms:
-        spelt = isinstance(term, str) and columns is not None and term not in columns
-        tuples += Terms(term).generators if spelt and set("*:") & set(term) else [as_names(term)]
+        unknown = isinstance(term, str) and columns is not None and term not in columns
+        is_formula = unknown and ("*" in term or ":" in term)
+        tuples += Terms(term).generators if is_formula else [as_names(term)]
     return list(dict.fromkeys(name for s in tuples for name in s)), list(map(frozenset, tuples))
 
 

@@ -6,7 +6,7 @@ import tables
 from scipy import stats
 
 import anovaspline as asp
-from anovaspline.integrate.exact import Exact
+from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import Field
 
 
@@ -20,12 +20,10 @@ def against_exact(name, rows, **options):
     )
     for seed in range(20):
         model = asp.fit(train, 2, integration="monte-carlo", seed=seed, **options)
-        estimate = model._record.estimate
+        estimate = model.record.estimate
         sizes = {j: estimate.space.axes[j].finer(size, 1.5) for j, size in estimate.sizes.items()}
         truth = Exact(Field(estimate.space, sizes), np.inf).log_normalizers(estimate.θ)[0]
-        within += (
-            abs(model._record.log_normalizer - truth) <= 3 * model.diagnostics.normalizer_error
-        )
+        within += abs(model.record.log_normalizer - truth) <= 3 * model.diagnostics.normalizer_error
         gaps.append(model.logpdf(test).mean() - exact)
     return {
         "table": name,

@@ -14,8 +14,8 @@ from common import process, run_r, skewed_table, timed
 from sklearn.datasets import load_breast_cancer
 
 import anovaspline as asp
-from anovaspline.fitting import solve
-from anovaspline.request import make_request
+from anovaspline.estimators import automatic
+from anovaspline.estimators.request import make_request
 from anovaspline.sklearn import LogSplineDensity
 from anovaspline.space.statistics import Statistics
 
@@ -93,7 +93,7 @@ def threads():
     """The pass that sums a fit's statistics, and the pass that scores."""
     for columns in (4, 10):
         rows = skewed_table(2_000_000, columns)
-        statistics = solve(make_request(rows))[1].statistics
+        statistics = automatic.estimate(make_request(rows)).statistics
         passes = {
             "Statistics": partial(sum_again, statistics),
             "`logpdf`": partial(asp.fit(rows).logpdf, rows),
@@ -108,7 +108,7 @@ def threads():
 
 
 def sum_again(statistics):
-    Statistics(statistics.axes, statistics.data).require(list(statistics.sums))
+    Statistics(statistics.axes, statistics.table).require(list(statistics.sums))
 
 
 def interfaces():

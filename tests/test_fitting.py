@@ -246,3 +246,8 @@ def test_times_keep_their_zone_and_are_read_in_any(rng):
     assert model.sample(1, seed=0)["t"][0].utcoffset() == zone.utcoffset(None)
     first, second = model.logpdf(["2024-03-31T02:00+01:00", "2024-03-31T03:00+02:00"])
     assert first == second == model.logpdf("2024-03-31 06:30")
+
+
+def test_a_huge_unsmoothed_term_is_refused_before_its_gram_matrix(rng):
+    with pytest.raises(asp.TooLargeError, match="The limit is 8,000"):
+        asp.fit(rng.random((60_000, 2)), 2, partition=asp.Regular(200), smoothing=0)

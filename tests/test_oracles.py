@@ -80,19 +80,31 @@ def test_importance_is_half_the_deviance_per_row():
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in HISTOGRAM["cases"] if case["penalty"] != "penR"],
+    HISTOGRAM["cases"],
     ids=lambda case: f"{case['sample']}-{case['partition']}-{case['penalty']}",
 )
 def test_histogram(case, oracles):
-    x = pd.read_csv(oracles / case["sample"], float_precision="round_trip")["x"]
-    grid = case["grid"]
-    partition = (
-        asp.Regular(range(1, grid + 1)) if case["partition"] == "regular" else asp.Irregular(grid)
-    )
-    model = asp.fit_piecewise(
-        x, bounds=case["bounds"], degrees=[0], partition=partition, penalty=case["penalty"]
-    )
-    breaks = np.array(case["breaks"])
+    """Check the breaks that R's `histogram` chose, and its density and log-likelihood on them.
+
+    Under `penR` the choice is not checked, and the fit is given R's breaks. That penalty depends
+    on each model's bin counts, which `Candidates` does not carry, so no `Penalty` can express it.
+    """
+    x = pd.read_csv(oracles / case["sample"], converters={"x": float})["x"]
+    breaks, grid = np.array(case["breaks"]), case["grid"]
+    if case["penalty"] == "penR":
+        choice = {"partition": asp.Breaks(breaks[1:-1])}
+    elif case["partition"] == "regular":
+        choice = {"partition": asp.Regular(range(1, grid + 1)), "penalty": case["penalty"]}
+    else:
+        choice = {"partition": asp.Irregular(grid), "penalty": case["penalty"]}
+    model = asp.fit_piecewise(x, bounds=case["bounds"], degrees=[0], **choice)
     assert model.breaks("x") == pytest.approx(breaks)
     assert model.pdf((breaks[1:] + breaks[:-1]) / 2) == pytest.approx(case["density"], rel=1e-8)
     assert model.loglik == pytest.approx(case["loglik"], abs=1e-8)
+
+
+def test_a_saturated_table_of_many_levels_is_its_own_fit(rng):
+    counts = 1 + rng.poisson(20 * rng.gamma(2, size=400))
+    cells = pd.DataFrame(np.ndindex(20, 20)).astype(str)
+    model = asp.fit(cells, 2, counts=counts, smoothing=0)
+    assert counts.sum() * model.pdf(cells) == pytest.approx(counts, rel=1e-6)

@@ -21,11 +21,11 @@ class Basis(ABC):
 
     @abstractmethod
     def size(self, breaks: Floats) -> int:
-        """The number J of basis functions."""
+        """Return the number J of basis functions."""
 
     @abstractmethod
     def evaluate(self, breaks: Floats, x: Floats) -> tuple[Ints, Floats]:
-        """The run of functions that may be non-zero at each of n points of [0, 1].
+        """Return the run of functions that may be non-zero at each of n points of [0, 1].
 
         Returns `first` of shape (n,) and `values` of shape (n, width), such that
         ``values[i, k]`` is function number ``first[i] + k`` at ``x[i]``. The width is the same
@@ -33,22 +33,22 @@ class Basis(ABC):
         """
 
     def quadrature(self, breaks: Floats, order: int) -> tuple[Floats, Floats]:
-        """Increasing nodes and positive weights on [0, 1] that improve as `order` grows.
+        """Return increasing nodes and positive masses on [0, 1] that improve as `order` grows.
 
         The default is the Gauss–Legendre rule with `order` nodes on each piece.
         """
         return gauss_legendre(breaks, order)
 
     def roughness(self, breaks: Floats, derivative: int) -> Floats:
-        """A matrix D of shape (any, J) such that |Dθ|² is the roughness of g = Σ θ_j B_j.
+        """Return a matrix D (any, J) such that |Dθ|² is the roughness of g = Σ θ_j B_j.
 
         The default is ∫ (g⁽ᵈ⁾)² for d = `derivative` (1, 2 or 3), plus each squared jump of a
         lower derivative g⁽ᵏ⁾ times h^(2(k − d) + 1), as if it were spread over a piece of
         width h. Only constants may have no roughness when d = 1.
         """
-        _, weights = gauss_legendre(breaks, _POINTS)
-        inside = derivatives(self, breaks, derivative)[:, 1:-1].reshape(len(weights), -1)
-        rows = [np.sqrt(weights)[:, None] * inside]
+        _, masses = gauss_legendre(breaks, _POINTS)
+        inside = derivatives(self, breaks, derivative)[:, 1:-1].reshape(len(masses), -1)
+        rows = [np.sqrt(masses)[:, None] * inside]
         h = (breaks[2:] - breaks[:-2])[:, None] / 2
         for k in range(derivative):
             values = derivatives(self, breaks, k)
@@ -57,7 +57,7 @@ class Basis(ABC):
 
 
 def checked_runs(basis: Basis, breaks: Floats, x: Floats, size: int) -> tuple[Ints, Floats]:
-    """`Basis.evaluate`, made safe for the compiled kernels, which check no index."""
+    """Call `Basis.evaluate` and check the result, since the compiled kernels check no index."""
     first, values = basis.evaluate(breaks, x)
     first, values = np.ascontiguousarray(first, np.int64), np.ascontiguousarray(values, float)
     shaped = first.shape == x.shape == values.shape[:1] and values.ndim == 2
@@ -72,20 +72,20 @@ def checked_runs(basis: Basis, breaks: Floats, x: Floats, size: int) -> tuple[In
 
 
 def dense(first: Ints, values: Floats, size: int) -> Floats:
-    """Runs of non-zero entries as a matrix of shape (n, size)."""
+    """Return runs of non-zero entries as a matrix of shape (n, size)."""
     matrix = np.zeros((len(first), size))
     np.put_along_axis(matrix, first[:, None] + np.arange(values.shape[1]), values, axis=1)
     return matrix
 
 
 def design_matrix(basis: Basis, breaks: Floats, x: Floats) -> Floats:
-    """Every basis function at every point, of shape (n, J)."""
+    """Return every basis function at every point, of shape (n, J)."""
     size = basis.size(breaks)
     return dense(*checked_runs(basis, breaks, x, size), size)
 
 
 def derivatives(basis: Basis, breaks: Floats, k: int) -> Floats:
-    """The k-th derivatives on each piece at its left end, its Gauss nodes and its right end.
+    """Return the k-th derivatives on each piece at its left end, its Gauss nodes and its right end.
 
     They are those of the polynomial through the values at the nodes. Shape (pieces, points, J).
     """
@@ -97,6 +97,7 @@ def derivatives(basis: Basis, breaks: Floats, k: int) -> Floats:
 
 @cache
 def _differentiation(k: int) -> Floats:
+    """Return the matrix that takes values at the Gauss nodes of [−1, 1] to k-th derivatives."""
     nodes, _ = legendre.leggauss(_POINTS)
     cardinal = np.linalg.inv(legendre.legvander(nodes, _POINTS - 1))
     return np.transpose(legendre.legval(np.r_[-1, nodes, 1], legendre.legder(cardinal, k)))

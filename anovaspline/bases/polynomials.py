@@ -1,28 +1,28 @@
 """Piecewise polynomial bases: Stone's B-splines and Castellan's Legendre polynomials."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Integral
 
 import numpy as np
+from scipy.special import binom
 
 from anovaspline.arrays import Floats, Ints, compiled
 from anovaspline.bases.basis import Basis
 from anovaspline.errors import DataError
 
-MAX_DEGREE = 9
+MAX_DEGREE = 9  # Below the 12 points from which `derivatives` differentiates a piece.
 
 
 @compiled
-def evaluate_pieces(breaks: Floats, table: Floats, x: Floats) -> tuple[Ints, Floats]:
-    """Evaluate ``Σ_r table[piece, r, :] sʳ``, where s runs from 0 to 1 across each piece.
+def evaluate_pieces(breaks: Floats, polynomials: Floats, x: Floats) -> tuple[Ints, Floats]:
+    """Evaluate ``Σ_r polynomials[piece, r, :] sʳ``, where s runs from 0 to 1 across each piece.
 
     Pieces are closed on the left. Returns the piece (n,) and the values (n, width).
     """
-    pieces, powers, width = table.shape
+    pieces, powers, width = polynomials.shape
     piece = np.zeros(len(x), dtype=np.int64)
-    # All points take each step of the bisection together, so that no branch depends on the data.
+    # All points take each halving of the search together, so that no branch depends on the data.
     span = pieces
     while span > 1:
         half = span // 2
@@ -35,13 +35,13 @@ def evaluate_pieces(breaks: Floats, table: Floats, x: Floats) -> tuple[Ints, Flo
         s = (x[i] - breaks[p]) / (breaks[p + np.uint64(1)] - breaks[p])
         if powers == 4:  # Unrolled for cubics, the default.
             for k in range(width):
-                high = table[p, 2, k] + s * table[p, 3, k]
-                values[i, k] = table[p, 0, k] + s * (table[p, 1, k] + s * high)
+                high = polynomials[p, 2, k] + s * polynomials[p, 3, k]
+                values[i, k] = polynomials[p, 0, k] + s * (polynomials[p, 1, k] + s * high)
         else:
             for k in range(width):
                 total = 0.0
                 for r in range(powers - 1, -1, -1):
-                    total = total * s + table[p, r, k]
+                    total = total * s + polynomials[p, r, k]
                 values[i, k] = total
     return piece, values
 
@@ -93,29 +93,29 @@ class BSpline(Basis):
         return (piece if self.multiplicity == 1 else piece * self.multiplicity), values
 
     def polynomials(self, breaks: Floats) -> Floats:
-        """The table for `evaluate_pieces`, of shape (pieces, m + 1 powers, m + 1 functions)."""
+        """Return the array for `evaluate_pieces`: (pieces, m + 1 powers, m + 1 functions)."""
         return _cox_de_boor(breaks.tobytes(), self.degree, self.multiplicity)
 
 
 @lru_cache(maxsize=512)
 def _cox_de_boor(packed_breaks: bytes, degree: int, multiplicity: int) -> Floats:
-    """The Cox–de Boor recursion, carried out on polynomials in each piece's own coordinate."""
+    """Carry out the Cox–de Boor recursion on polynomials in each piece's own coordinate."""
     breaks = np.frombuffer(packed_breaks)
     interior = np.repeat(breaks[1:-1], multiplicity)
     knots = np.r_[[breaks[0]] * (degree + 1), interior, [breaks[-1]] * (degree + 1)]
     left, h = breaks[:-1, None], np.diff(breaks)[:, None]
     last = degree + multiplicity * np.arange(len(h))  # The last knot at each piece's left end.
-    table = np.zeros((len(h), degree + 1, degree + 1))
-    table[:, 0, 0] = 1
+    polynomials = np.zeros((len(h), degree + 1, degree + 1))
+    polynomials[:, 0, 0] = 1
     for m in range(1, degree + 1):
-        lower, table = table, np.zeros_like(table)
+        lower, polynomials = polynomials, np.zeros_like(polynomials)
         for k in range(m):
             start, end = knots[last - m + 1 + k, None], knots[last + 1 + k, None]
             rising = lower[:, :, k] * (left - start) / (end - start)
             rising[:, 1:] += lower[:, :-1, k] * h / (end - start)
-            table[:, :, k] += lower[:, :, k] - rising
-            table[:, :, k + 1] += rising
-    return table
+            polynomials[:, :, k] += lower[:, :, k] - rising
+            polynomials[:, :, k + 1] += rising
+    return polynomials
 
 
 @dataclass(frozen=True)
@@ -153,16 +153,14 @@ class Legendre(Basis):
         widths = self._widths(breaks)
         width, starts = widths.max(), np.cumsum(widths) - widths
         first = np.minimum(starts, widths.sum() - width)
-        shifted = np.array(  # P_k(2s − 1) = Σ_r shifted[r, k] sʳ
-            [
-                [(-1) ** (k + r) * math.comb(k, r) * math.comb(k + r, r) for k in range(width)]
-                for r in range(width)
-            ],
-            dtype=float,
-        )
-        k = np.arange(width) - (starts - first)[:, None]
-        table = shifted[:, k].transpose(1, 0, 2) * ((k >= 0) & (k < widths[:, None]))[:, None]
+        # The shifted Legendre polynomials are P_k(2s − 1) = Σ_r shifted[r, k] sʳ.
+        r, k = np.indices((width, width))
+        shifted = (-1.0) ** (k + r) * binom(k, r) * binom(k + r, r)
+        # All runs have one width, so a piece's run may hold its neighbours' functions, as zeros.
+        degrees = np.arange(width) - (starts - first)[:, None]
+        own = (degrees >= 0) & (degrees < widths[:, None])
+        polynomials = shifted[:, degrees].transpose(1, 0, 2) * own[:, None]
         # Moving each break up by one float closes the pieces on the right.
         closed = np.r_[breaks[0], np.nextafter(breaks[1:], np.inf)]
-        piece, values = evaluate_pieces(closed, np.ascontiguousarray(table), x)
+        piece, values = evaluate_pieces(closed, np.ascontiguousarray(polynomials), x)
         return first[piece], values

@@ -16,9 +16,9 @@ from anovaspline.cli import cells
 from anovaspline.cli.cells import Parser, Spelling
 from anovaspline.cli.reading import TableFile
 from anovaspline.cli.writing import write_csv
-from anovaspline.columns.encoding import Codec
-from anovaspline.columns.kinds import Kind
-from anovaspline.columns.tables import Chunk
+from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Kind
+from anovaspline.data.sources import Chunk
 from anovaspline.errors import DataError
 from anovaspline.terms import check_names
 
@@ -172,8 +172,7 @@ def score(
     columns = list(table.head.columns)
     used, kept = _resolve(model.columns, columns, "The model"), _listed(keep, columns, "--keep")
     parsers = {
-        name: _parser(codec, table.spelling)
-        for name, codec in zip(used, model._codecs, strict=True)
+        name: _parser(codec, table.spelling) for name, codec in zip(used, model.codecs, strict=True)
     }
 
     def scored(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
@@ -197,7 +196,7 @@ def sample(
     """Draw rows, a batch at a time."""
     values = {}
     for name, text in (_assignment(text, model.columns, "--given") for text in given):
-        codec = model._codecs[model.columns.index(name)]
+        codec = model.codecs[model.columns.index(name)]
         parse = _parser(codec, Spelling(decimal="."))
         values[name] = parse(pd.Series([text], dtype=cells.TEXT))[0]
     if absent := [name for name in model.given if name not in values]:

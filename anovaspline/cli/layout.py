@@ -18,6 +18,7 @@ _SEPARATORS = "\t;|,"  # A tie goes to the earlier, which is less likely to be p
 _QUOTED_CELL = re.compile(r'(?<![^\t;|,\r\n ])"[^"]*(?:""[^"]*)*"')
 _NUMBER_WITH_COMMA = re.compile(r"\W*\d[\d. ]*(?:,\d{3})*,[\d.]+(?:[eE][+-]?\d+)?\W*")
 _YEAR_OR_WORD = re.compile(r"(19|20)\d\d|\D+")
+_STAND_IN = re.compile(r"[+-]?inf(inity)?|missing|none|unknown|\W+", re.IGNORECASE)
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
 
 
@@ -105,7 +106,9 @@ def _title_rows(rows: Sequence[Sequence[str]], gaps: Sequence[bool]) -> int:
         fills_table = filled[k] + (not row[0]) == max(full, 2)  # An index may have no name.
         plain = not fills_table and (apart or filled[k] == 1 < full)
         misfit = not fills_table and (filled[k] < filled[k + 1] or len(row) != len(under))
-        if full > 1 and (apart or plain or misfit) and _names_numbers(under, below):
+        # Above one column, a title is a phrase, and the name under it is no stand-in for a number.
+        phrase = " " in row[0] and under not in below and not _STAND_IN.fullmatch(under[0])
+        if (apart or plain or misfit if full > 1 else phrase) and _names_numbers(under, below):
             count = k + 1
         elif not plain or _is_data(under, below):
             break

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from anovaspline.columns.tables import as_chunk
+from anovaspline.data.sources import as_chunk
 
 
 def parquet_frames(path: Path, most_rows: int) -> Iterator[pd.DataFrame]:

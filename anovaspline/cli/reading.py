@@ -15,7 +15,7 @@ from anovaspline.cli.parquet import parquet_frames
 from anovaspline.cli.records import csv_frames
 from anovaspline.cli.spool import spooled
 from anovaspline.cli.totals import Totals
-from anovaspline.columns.tables import CHUNK_ROWS, Chunk, Stream, as_chunk
+from anovaspline.data.sources import CHUNK_ROWS, Chunk, Stream, as_chunk
 from anovaspline.errors import DataError
 from anovaspline.threads import in_threads
 

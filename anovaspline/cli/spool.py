@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from anovaspline.columns.tables import Chunk, Stream
+from anovaspline.data.sources import Chunk, Stream
 from anovaspline.errors import DataError
 
 MEMORY_BYTES = 64 << 20  # Beyond this, they move to a temporary file that has no name.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from anovaspline.arrays import Floats
-from anovaspline.columns.tables import Chunk
+from anovaspline.data.sources import Chunk
 from anovaspline.errors import DataError
 
 _LABEL = "(?i:(?:grand |sub-?)?totals?:?|sum:?|all|summe|gesamt)"

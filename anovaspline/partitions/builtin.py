@@ -12,10 +12,10 @@ from anovaspline.errors import DataError, TooLargeError
 from anovaspline.partitions.partition import Observed, Partition
 
 MAX_PIECES = 1000
-MAX_GRID = 400
+MAX_GRID = 400  # The programme fits every interval of a grid, and this one has 80,000.
 _DEFAULT_GRID = 128
-# Past 100 pieces, neighbouring sizes give all but the same risk.
-_DEFAULT_SIZES = (*range(1, 101), *(round(100 * 1.1**k) for k in range(1, 17)))
+# Past 100 pieces, neighbouring numbers give all but the same risk, so they grow by a tenth.
+_DEFAULT_COUNTS = (*range(1, 101), *(round(100 * 1.1**k) for k in range(1, 17)))
 
 
 def _check_size(size: object, what: str, limit: int) -> int:
@@ -32,16 +32,16 @@ class _Sized(Partition):
 
     def __post_init__(self) -> None:
         if isinstance(self.pieces, Iterable):
-            sizes = sorted({_check_size(size, "pieces", MAX_PIECES) for size in self.pieces})
-            if not sizes:
+            counts = sorted({_check_size(size, "pieces", MAX_PIECES) for size in self.pieces})
+            if not counts:
                 raise DataError(f"pieces={self.pieces!r} is empty. Give at least one size.")
-            object.__setattr__(self, "pieces", tuple(sizes))
+            object.__setattr__(self, "pieces", tuple(counts))
         elif self.pieces is not None:
             object.__setattr__(self, "pieces", _check_size(self.pieces, "pieces", MAX_PIECES))
 
-    def _sizes(self, column: Observed) -> Sequence[int]:
+    def _counts(self, column: Observed) -> Sequence[int]:
         if self.pieces is None:
-            return [size for size in _DEFAULT_SIZES if size <= column.max_pieces]
+            return [size for size in _DEFAULT_COUNTS if size <= column.max_pieces]
         return [self.pieces] if isinstance(self.pieces, int) else self.pieces
 
 
@@ -56,7 +56,7 @@ class Regular(_Sized):
     """
 
     def candidates(self, column: Observed) -> list[Floats]:
-        return [np.linspace(column.lower, column.upper, k + 1) for k in self._sizes(column)]
+        return [np.linspace(column.lower, column.upper, k + 1) for k in self._counts(column)]
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,8 @@ class Quantile(_Sized):
     """
 
     def candidates(self, column: Observed) -> list[Floats]:
-        inner = (
-            weighted_quantile(column.values, column.weights, np.arange(1, k) / k)
-            for k in self._sizes(column)
-        )
+        shares = (np.arange(1, k) / k for k in self._counts(column))
+        inner = (weighted_quantile(column.values, column.weights, q) for q in shares)
         return [np.unique(np.r_[column.lower, points, column.upper]) for points in inner]
 
 

@@ -48,4 +48,7 @@ class Partition(ABC):
 
     @abstractmethod
     def candidates(self, column: Observed) -> Sequence[Floats]:
-        """The members, coarsest first: increasing breaks from `column.lower` to `column.upper`."""
+        """Return the family's members, coarsest first.
+
+        Each is an array of increasing breaks from `column.lower` to `column.upper`.
+        """

@@ -10,11 +10,15 @@ from anovaspline.penalties.penalty import Candidates, Penalty
 
 # (c, c′) for each family, from benchmarks/calibrate.py.
 CALIBRATED = {"regular": (1.3, 0.0), "degrees": (2.0, 0.25), "irregular": (0.5, 256.0)}
-_FALSE_TERM_RATE = 0.03
+_FALSE_TERM_RATE = 0.03  # The chance that the best of a move's rivals passes when all are noise.
+# The slope heuristic fits its line to the models whose penalty lies between these shares of the
+# greatest. Larger ones saturate the grid, and gain less than the line predicts.
+_LINEAR_FROM, _LINEAR_TO = 0.25, 0.75
+_FEWEST_ON_LINE = 4
 
 
 def log_binomial(n: Floats | float, k: Floats | float) -> Floats:
-    """log C(n, k)."""
+    """Return log C(n, k)."""
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
@@ -45,7 +49,7 @@ class BirgeRozenholc(Penalty):
 
 
 def _log_partitions(candidates: Candidates) -> Floats:
-    """log C(n − 1, D − 1): the ways of cutting n rows into D runs."""
+    """Return log C(n − 1, D − 1): the ways of cutting n rows into D runs."""
     return log_binomial(candidates.n - 1, np.minimum(candidates.pieces, candidates.n) - 1)
 
 
@@ -54,13 +58,13 @@ class PenA(Penalty):
     """L + D_m/2 + √(2 D_m L) with L = log C(n − 1, D − 1) + 2 log D, for irregular partitions."""
 
     def __call__(self, candidates: Candidates) -> Floats:
-        weight = _log_partitions(candidates) + 2 * np.log(candidates.pieces)
-        return weight + candidates.dimension / 2 + np.sqrt(2 * candidates.dimension * weight)
+        L = _log_partitions(candidates) + 2 * np.log(candidates.pieces)
+        return L + candidates.dimension / 2 + np.sqrt(2 * candidates.dimension * L)
 
 
 @dataclass(frozen=True)
 class PenB(Penalty):
-    """log C(n − 1, D − 1) + D_m + log(D)^2.5, for irregular partitions."""
+    """Return log C(n − 1, D − 1) + D_m + log(D)^2.5, for irregular partitions."""
 
     def __call__(self, candidates: Candidates) -> Floats:
         return _log_partitions(candidates) + BirgeRozenholc()(candidates)
@@ -71,7 +75,7 @@ class Castellan(Penalty):
     """The shapes of Castellan (2003, section II-E), with calibrated constants. The default.
 
     Regular partitions pay c · D_m · (1 + c′ D^(−1/4))², and irregular ones
-    c · D_m · log(c′ N_n / D). A step of the term search pays the χ² quantile that the best of
+    c · D_m · log(c′ N_n / D). A move of the term search pays the χ² quantile that the best of
     its rivals passes by chance 3 times in 100, halved: the exact form of the deviation bound
     behind Theorem 2.1.
 
@@ -110,9 +114,8 @@ class Slope(Penalty):
         order = np.argsort(shape, kind="stable")
         loglik = candidates.loglik[order]
         frontier = order[loglik >= np.maximum.accumulate(loglik)]
-        reach = shape[frontier[-1]]
-        # The very largest models saturate the grid, and gain less than the line predicts.
-        large = frontier[(shape[frontier] >= 0.25 * reach) & (shape[frontier] <= 0.75 * reach)]
-        if candidates.family == "terms" or len(np.unique(shape[large])) < 4:
+        shapes, reach = shape[frontier], shape[frontier[-1]]
+        large = frontier[(shapes >= _LINEAR_FROM * reach) & (shapes <= _LINEAR_TO * reach)]
+        if candidates.family == "terms" or len(np.unique(shape[large])) < _FEWEST_ON_LINE:
             return shape
         return 2 * np.polyfit(shape[large], candidates.loglik[large], 1)[0] * shape

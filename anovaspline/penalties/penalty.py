@@ -19,7 +19,7 @@ class Candidates:
         ``"regular"``: one partition of each size and one degree for all its pieces.
         ``"degrees"``: the same, with a degree for each piece.
         ``"irregular"``: every partition on a grid.
-        ``"terms"``: steps of the term search, where `loglik` and `dimension` are what a step adds.
+        ``"terms"``: moves of the term search, where `loglik` and `dimension` are what one adds.
     n
         The number of rows, or Kish's effective number under weights.
     loglik
@@ -51,4 +51,4 @@ class Penalty(ABC):
 
     @abstractmethod
     def __call__(self, candidates: Candidates) -> Floats:
-        """The penalty of each model in nats, n · pen(m). Infinity rules a model out."""
+        """Return the penalty of each model in nats, n · pen(m). Infinity rules a model out."""

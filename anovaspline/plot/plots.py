@@ -1,4 +1,4 @@
-"""`model.plot`."""
+"""The figures of a model, as `model.plot` offers them."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -12,7 +12,8 @@ from anovaspline.plot import figures
 from anovaspline.plot.components import draw_components
 from anovaspline.terms import as_names, label
 
-MAX_PANELS = {1: 60, 2: 20, 3: 3}  # By order.
+MAX_PANELS = {1: 60, 2: 20, 3: 3}  # The most terms shown by default, for each order.
+_TRIPLE_GRID = 33  # Points along each axis of a triple, of which only a few slices are drawn.
 
 
 class Plots:
@@ -26,7 +27,7 @@ class Plots:
         return {margin.attrs["name"]: margin for margin in self._make_margins()}
 
     def leading_terms(self) -> list[tuple[str, ...]]:
-        """The main effects, the 20 most important pairs and the 3 most important larger terms."""
+        """Return up to 60 main effects, and the 20 pairs and 3 larger terms that matter most."""
         model = self._model
         importance = model.summary()["importance"].fillna(0)
         terms = [term for term in model.terms if not set(term) <= set(model.given)]
@@ -38,37 +39,32 @@ class Plots:
         ]
 
     def components(self, terms: Iterable[Any] | None = None, measure: str = "empirical") -> Figure:
-        """Main effects with 95% bands over the data, and interactions as heat maps.
+        """Draw main effects with 95% bands over the data, and interactions as heat maps.
 
         By default it shows the `leading_terms`.
         """
         chosen = self.leading_terms() if terms is None else [as_names(term) for term in terms]
         if not chosen:
             raise DataError("terms is empty. Name at least one term, such as [('a', 'b')].")
-        grids = {1: None, 2: None, 3: 33}
-        parts = [
-            self._model.component(*term, grid=grids.get(len(term)), measure=measure)
-            for term in chosen
-        ]
+        grids = {3: _TRIPLE_GRID}
+        parts = [self._model.component(*s, grid=grids.get(len(s)), measure=measure) for s in chosen]
         return draw_components(parts, self._margins)
 
     def graph(self) -> Figure:
-        """The pairs, with each line as wide as the pair is important."""
+        """Draw the pairs, with each line as wide as the pair is important."""
         return figures.draw_graph(self._model.columns, self._model.graph())
 
     def marginals(self) -> Figure:
-        """Each column's histogram, under its fitted marginal unless the fit is conditional."""
+        """Draw each column's histogram, under its fitted marginal if the fit is joint."""
         return figures.draw_marginals(list(self._margins.values())[: MAX_PANELS[1]])
 
     def selection(self) -> Figure:
-        """The candidates tried, and the one chosen."""
+        """Draw the candidates tried, and the one chosen."""
         return figures.draw_selection(self._model.selection)
 
     def explain(self, row: Any) -> Figure:
-        """The terms that make one row likely or unlikely."""
+        """Draw the terms that make one row likely or unlikely."""
         contributions = self._model.contributions(row)
-        if len(contributions) != 1:
-            raise DataError(
-                f"explain takes one row, not {len(contributions)}. Pass table.iloc[[i]]."
-            )
+        if (rows := len(contributions)) != 1:
+            raise DataError(f"explain takes one row, not {rows}. Pass table.iloc[[i]].")
         return figures.draw_explanation(contributions[0])

@@ -20,10 +20,8 @@ def _embedded(figure: Figure) -> dict[str, object]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # The table shows such names.
         figure.savefig(image, format="png", dpi=130)
-    return {
-        "data": base64.b64encode(image.getvalue()).decode(),
-        "width": round(96 * figure.get_figwidth()),
-    }
+    width = round(96 * figure.get_figwidth())  # CSS has 96 pixels to the inch.
+    return {"data": base64.b64encode(image.getvalue()).decode(), "width": width}
 
 
 def write_report(
@@ -44,16 +42,11 @@ def write_report(
     figures |= {"marginals": plots.marginals(), "selection": plots.selection()}
     if groups["pairs"]:
         figures["graph"] = plots.graph()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("anovaspline", "plot"), autoescape=True
-    )
-    page = environment.get_template("report.html").render(
-        title=title,
-        facts=facts,
-        summary=summary,
-        notes=notes,
-        version=__version__,
-        figures={name: _embedded(figure) for name, figure in figures.items()},
+    loader = jinja2.PackageLoader("anovaspline", "plot")
+    template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
+    images = {name: _embedded(figure) for name, figure in figures.items()}
+    page = template.render(
+        title=title, facts=facts, summary=summary, notes=notes, version=__version__, figures=images
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -1,11 +1,13 @@
 """What the figures share: colours, grids of panels, and text that stays text."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
@@ -15,17 +17,18 @@ from matplotlib.ticker import MaxNLocator
 from anovaspline.plot.fonts import add_fallbacks
 
 INK, FIT, RAISE, DATA = "#27303a", "#2166ac", "#b2182b", "#c9ced6"
+FEW_POINTS = 15  # A curve through fewer points than this has a marker on each.
 _MAX_TICKS = 12
 
 
 def literal(text: object, width: int = 30) -> str:
-    """A user's text for matplotlib: short, and with no dollar sign read as mathematics."""
+    """Return a user's text for matplotlib: short, and with no dollar sign read as mathematics."""
     shown = " ".join(str(text).split())
     return (shown if len(shown) <= width else shown[: width - 1] + "…").replace("$", r"\$")
 
 
 def term_title(names: Sequence[object]) -> str:
-    """A term's columns as a title that fits a panel."""
+    """Return a term's columns as a title that fits a panel."""
     return textwrap.fill(" × ".join(literal(name, 24) for name in names), 34)
 
 
@@ -41,8 +44,6 @@ class Page(Figure):
         super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
-        import io
-
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=100)
         return image.getvalue()
@@ -59,13 +60,13 @@ class Page(Figure):
 
 
 def panels(page: Any, count: int, across: int) -> list[Axes]:
-    """A grid of `count` plain panels."""
+    """Return a grid of `count` plain panels."""
     grid = page.add_gridspec(math.ceil(count / across), across)
     return [plain(page.add_subplot(grid[k])) for k in range(count)]
 
 
 def plain(ax: Axes) -> Axes:
-    """The panel without its box."""
+    """Return the panel without its box."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.locator_params(axis="x", nbins=5)
     ax.tick_params(labelsize=8, length=2, colors=INK)
@@ -73,17 +74,15 @@ def plain(ax: Axes) -> Axes:
 
 
 def across_for(count: int) -> int:
-    """How many panels to put in a row."""
+    """Return how many panels to put in a row."""
     return min(count, 4 if count <= 16 else 5) or 1
 
 
 def positions(axis: Any, values: Any, labelled: bool) -> Any:
-    """Where to draw a coordinate. Labels go at 0, 1, …, and are written on the axis."""
+    """Return where to draw a coordinate. Labels go at 0, 1, …, and are written on the axis."""
     values = np.asarray(values)
     if not labelled:
         if values.dtype.kind == "M":
-            from matplotlib import dates
-
             axis.set_major_locator(locator := dates.AutoDateLocator(maxticks=5, minticks=2))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
             return dates.date2num(values)
@@ -93,9 +92,6 @@ def positions(axis: Any, values: Any, labelled: bool) -> Any:
     ticks = np.arange(0, len(values), math.ceil(len(values) / _MAX_TICKS))
     labels = [literal(values[k], 12) for k in ticks]
     crowded = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 30
-    axis.set_ticks(
-        ticks,
-        labels,
-        **({"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}),
-    )
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(ticks, labels, **slant)
     return np.arange(len(values))

@@ -1,1 +1,1 @@
-"""Choices made from the data: margins, coordinates, partitions, terms and their resolution."""
+"""Choices among models: partitions, terms and their ranks."""

@@ -2,44 +2,46 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from anovaspline.integrate import order
-from anovaspline.solve.estimate import Estimate, Problem
+from anovaspline.integrate.exact import order
+from anovaspline.integrate.exact.integrator import MAX_CELLS
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.problem import Problem
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks
 
-CLIQUE_CELLS = 1_500_000
-_CELLS_PER_ROW = 600
-_PLANNED_RANK = 7  # A rule grows as its column gains terms, so plan for that.
-_CLIQUE_DIMENSION = (1000, 350)  # With one clique, and with very many. Few rows lower it.
-MONTE_CARLO_DIMENSION = 2000
+_CLIQUE_CELLS = 1_500_000  # A pass over a clique of this size takes a few milliseconds.
+_CELLS_PER_ROW = 600  # A small table deserves a quick answer, and gains little from a wide clique.
+# The coefficients in a clique: with one clique, with very many, and at the least with few rows.
+_ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
+_ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
+MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
 
 
 class Budget:
-    """The cliques of some terms, and the room left in them.
+    """The cliques of some terms, and the room left in them. It serves one round's choices.
 
-    A Newton step costs the cube of each clique's dimension, so many cliques must each be smaller.
+    A Newton step costs the cells of every clique and the cube of each one's dimension. So many
+    cliques must each be smaller. A Monte Carlo fit has one clique, and its cells do not matter.
     """
 
     def __init__(self, problem: Problem, estimate: Estimate, ranks: Mapping[Subset, Ranks]) -> None:
-        self.axes, self.exact = estimate.space.axes, problem.seed is None
-        self.rows = len(problem.given.weights)
-        self.sizes = estimate.sizes
-        self.nodes = {
-            j: self._nodes(j, max(size, self.axes[j].starting_size(_PLANNED_RANK)))
-            for j, size in estimate.sizes.items()
-        }
-        # A small table deserves a quick answer, and gains little from a wide clique.
-        self.most_cells = float(np.clip(_CELLS_PER_ROW * problem.n, CLIQUE_CELLS / 5, CLIQUE_CELLS))
-        (most, least), share = _CLIQUE_DIMENSION, max(len(self.nodes) - 3, 1) ** -0.5
-        self.limit = int(min(max(most * share, least), 100 + problem.n * share))
+        self.axes, self.sizes = estimate.space.axes, estimate.sizes
+        self.rows, self.exact = (
+            len(problem.likelihood.evidence.weights),
+            problem.integration.is_exact,
+        )
+        self.nodes = {j: self._nodes(j, size) for j, size in self.sizes.items()}
+        self.most_cells = float(
+            np.clip(_CELLS_PER_ROW * problem.n, _CLIQUE_CELLS / 5, _CLIQUE_CELLS)
+        )
+        share = max(len(self.nodes) - 3, 1) ** -0.5  # A chain of cliques of four has p − 3 of them.
+        limit = int(min(max(_ONE_CLIQUE * share, _MANY_CLIQUES), _FEW_ROWS + problem.n * share))
         if self.rows > 1:  # A conditional fit's Hessian is a sum over its rows.
-            self.limit = min(self.limit, most // 2)
-        if not self.exact:
-            self.limit = MONTE_CARLO_DIMENSION
+            limit = min(limit, _ONE_CLIQUE // 2)
+        self.limit = limit if self.exact else MONTE_CARLO_DIMENSION
         self._plan(ranks, self.cliques_of(ranks) if self.exact else [frozenset(self.nodes)])
 
     def _plan(self, ranks: Mapping[Subset, Ranks], cliques: list[frozenset[int]]) -> None:
@@ -60,12 +62,12 @@ class Budget:
 
     def cliques_of(self, terms: Iterable[Subset], limit: float = math.inf) -> list[frozenset[int]]:
         """The cliques of these terms' junction tree, up to the first of more than `limit` cells."""
-        steps = order.eliminate(self.nodes, map(self.free, terms), limit=limit)
-        return [around | {v} for v, around in steps]
+        eliminations = order.eliminate(self.nodes, map(self.free, terms), limit=limit)
+        return [around | {v} for v, around in eliminations]
 
     def cells(self, clique: Iterable[int]) -> int:
         """The size of a clique's grid, over all rows of a conditional fit."""
-        return max(self.rows // 8, 1) * math.prod(self.nodes[j] for j in clique)
+        return max(self.rows // _ROWS_PER_CELL, 1) * math.prod(self.nodes[j] for j in clique)
 
     def admit(self, ranks: Mapping[Subset, Ranks], new: Mapping[Subset, Ranks]) -> bool:
         """Take on new terms, the largest last, if every clique that they widen stays affordable."""
@@ -76,12 +78,11 @@ class Budget:
             for s, shape in new.items():
                 self.spend(s, math.prod(shape))
             return True
-        cliques = self.cliques_of(
-            [*ranks, term], max(self.most_cells, *map(self.cells, self.cliques))
-        )
-        costly = (
-            c for c in cliques if self.cells(c) > self.most_cells and len(c) + (self.rows > 1) > 2
-        )
+        limit = max(self.most_cells, *map(self.cells, self.cliques))
+        cliques = self.cliques_of([*ranks, term], limit)
+        # A single pair is always allowed, and so is any clique that the model already has.
+        wide = (c for c in cliques if len(c) + (self.rows > 1) > 2)
+        costly = (c for c in wide if self.cells(c) > self.most_cells)
         if len(cliques) < len(self.nodes) or not all(self.holders(tuple(c)) for c in costly):
             return False
         self._plan({**ranks, **new}, cliques)
@@ -102,37 +103,27 @@ class Budget:
             self.loads[k] += coefficients
 
     def resolves(self, j: int, rank: int) -> bool:
-        """Whether column j can have a rule fine enough for this rank."""
-        if (
-            not self.exact
-            or j not in self.sizes
-            or (size := self.axes[j].starting_size(rank)) <= self.sizes[j]
-        ):
+        """Tell whether column j can afford a rule that is fine enough for this rank.
+
+        A clique may grow to twice the usual limit. One of five or more columns starts near the
+        limit, and so may reach twenty times it.
+        """
+        size = self.axes[j].starting_size(rank)
+        if not self.exact or size <= self.sizes.get(j, size):
             return True
         growth = self._nodes(j, size) / self.nodes[j]
-        return growth <= 1 or all(
-            self.cells(c) * growth <= CLIQUE_CELLS * (2 if len(c) < 5 else 20)
-            for c in self.cliques
-            if j in c
-        )
+        cliques = (self.cliques[k] for k in self._holding[j])
+        limits = ((self.cells(c), _CLIQUE_CELLS * (2 if len(c) < 5 else 20)) for c in cliques)
+        return growth <= 1 or all(cells * growth <= limit for cells, limit in limits)
 
 
-def coarsened(estimate: Estimate, columns: Iterable[int]) -> Estimate:
-    """The estimate with coarser rules for these columns, as far as their ranks allow."""
-    space, sizes = estimate.space, dict(estimate.sizes)
-    for j in columns:
-        least = space.axes[j].starting_size(max(space.reach(j)))
-        sizes[j] = min(max(int(sizes[j] / 1.3), least), sizes[j])
-    return replace(estimate, sizes=sizes)
+def searching_cells(columns: int) -> float:
+    """Return the cells that a round's whole tree may reach as its rules are refined."""
+    return _CLIQUE_CELLS * (4 + columns / 4)
 
 
-def blunted(estimate: Estimate, n: float, column: int) -> tuple[Estimate, Subset]:
-    """The estimate with the sharpest term on a column held to half its size.
-
-    A ridge of precision θ gains (n / 2) log θ, so an added precision of n / (2θ²) stops it at θ.
-    """
-    space = estimate.space
-    sizes = {s: float(np.sum(space.block(estimate.θ, s) ** 2)) for s in space.touching[column]}
-    term = max(sizes, key=lambda s: (len(s) > 1, sizes[s]))
-    ridge = max(2 * n / sizes[term], 4 * estimate.ridges.get(term, 0))
-    return replace(estimate, θ=estimate.θ / 2, ridges=estimate.ridges | {term: ridge}), term
+def needs_monte_carlo(problem: Problem, estimate: Estimate) -> bool:
+    """Tell whether some clique leaves its rules no room to be refined within the limit on cells."""
+    budget = Budget(problem, estimate, {})
+    cliques = budget.cliques_of(estimate.space.ranks, MAX_CELLS)
+    return max(map(budget.cells, cliques)) > MAX_CELLS / 5

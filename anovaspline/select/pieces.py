@@ -7,10 +7,10 @@ import pandas as pd
 
 from anovaspline.errors import ConvergenceError, NotIdentifiableError, TooLargeError
 from anovaspline.penalties import Candidates, Penalty
-from anovaspline.select.castellan import price, selection_table
+from anovaspline.penalties.comparison import price, selection_table
 
 Picks = tuple[int, ...]  # For each column, the position of a candidate in its family.
-_PATIENCE = 4
+_PATIENCE = 4  # Finer partitions in a row that may fail to improve before the search stops.
 
 
 def choose_pieces(
@@ -25,30 +25,23 @@ def choose_pieces(
     """
     tried: dict[Picks, tuple[float, float]] = {}
     failures: dict[Picks, Exception] = {}
-    open_columns = [j for j, sizes in enumerate(pieces) if len(sizes) > 1]
+    open_columns = [j for j, family in enumerate(pieces) if len(family) > 1]
 
     def table() -> pd.DataFrame:
         loglik, dimension = np.array(list(tried.values())).T
-        sizes = [tuple(pieces[j][picks[j]] for j in open_columns) for picks in tried]
-        most = np.max(sizes, axis=1) * 1.0
-        prices = price(
-            penalty,
-            Candidates("regular", n, loglik, dimension, most, 0 * most, max(map(max, pieces))),
-        )
-        labels = [size[0] if len(size) == 1 else ", ".join(map(str, size)) for size in sizes]
-        return selection_table(
-            {"pieces": labels}, loglik, dimension, prices, int(np.argmax(loglik - prices))
-        )
+        counts = [tuple(pieces[j][picks[j]] for j in open_columns) for picks in tried]
+        most, finest = np.max(counts, axis=1) * 1.0, max(map(max, pieces))
+        prices = price(penalty, Candidates("regular", n, loglik, dimension, most, 0 * most, finest))
+        labels = [count[0] if len(count) == 1 else ", ".join(map(str, count)) for count in counts]
+        chosen = int(np.argmax(loglik - prices))
+        return selection_table({"pieces": labels}, loglik, dimension, prices, chosen)
 
     def best() -> Picks:
         return list(tried)[int(table()["chosen"].argmax())]
 
     def improves(picks: Picks) -> bool:
-        if (
-            picks in tried
-            or picks in failures
-            or not all(0 <= k < len(sizes) for k, sizes in zip(picks, pieces, strict=True))
-        ):
+        exists = all(0 <= k < len(family) for k, family in zip(picks, pieces, strict=True))
+        if picks in tried or picks in failures or not exists:
             return False
         try:
             tried[picks] = fit(picks)
@@ -59,7 +52,7 @@ def choose_pieces(
 
     last = 0
     for k in range(max(map(len, pieces))):
-        if improves(tuple(min(k, len(sizes) - 1) for sizes in pieces)):
+        if improves(tuple(min(k, len(family) - 1) for family in pieces)):
             last = k
         # One column is cheap to fit, and its criterion is ragged, so the search goes on longer.
         elif k - last >= (_PATIENCE if len(pieces) > 1 else 3 * _PATIENCE + last):

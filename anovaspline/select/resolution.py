@@ -1,4 +1,4 @@
-"""How much of each axis's resolution a term gets."""
+"""The ranks of terms: how much of each axis's eigenbasis a term may use."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,62 +6,66 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from anovaspline.select.budget import MONTE_CARLO_DIMENSION, Budget
-from anovaspline.solve.maximise import Solution
+from anovaspline.solve.problem import Maximum
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
-FIRST_RANK = {1: 6, 2: 4, 3: 3}
-_GROWTH = 0.5
+# By the order of a term. They are low, because a rank can grow but never shrinks.
+_FIRST_RANK = {1: 6, 2: 4, 3: 3}
+# What Monte Carlo may start with, as a share of its limit, after cutting the interactions' ranks by
+# 0, 1 and 2. The first leave room to grow. A rank of 1 loses so much that the last is lenient.
+_DENSE_SHARES = (0.6, 0.6, 1.2)
+_GROWTH = 0.5  # Of a rank in one round.
 _WORTH = 0.4  # Nats that the roughest slice of a term must gain for the term to grow,
-_WORTH_PER_ROW = 1e-3  # and nats per row that the growth must promise.
+_WORTH_PER_ROW = 1e-3  # and nats per row that the growth of an interaction must promise.
+_MAIN_LEAD = 2  # An interaction disturbs the margins at its own resolution, and a little beyond.
 
 
 def starting_ranks(space: Space, terms: Iterable[Subset], least: int = 0) -> dict[Subset, Ranks]:
-    """The ranks with which terms enter a model."""
-    return {s: space.starting_ranks(s, max(least, FIRST_RANK.get(len(s), 2))) for s in terms}
+    """Return the ranks with which terms enter a model."""
+    return {s: space.starting_ranks(s, max(least, _FIRST_RANK.get(len(s), 2))) for s in terms}
 
 
 def dense_ranks(space: Space, terms: Sequence[Subset]) -> dict[Subset, Ranks]:
-    """Starting ranks low enough to leave a Monte Carlo fit of all the terms room to grow."""
-    for cut in range(FIRST_RANK[2]):
-        wanted = {order: max(rank - cut * (order > 1), 1) for order, rank in FIRST_RANK.items()}
+    """Return starting ranks that are low enough for a Monte Carlo fit of all the terms."""
+    for cut, share in enumerate([*_DENSE_SHARES, math.inf]):
+        wanted = {order: max(rank - cut * (order > 1), 1) for order, rank in _FIRST_RANK.items()}
         ranks = {s: space.starting_ranks(s, wanted.get(len(s), 1)) for s in terms}
-        if sum(map(math.prod, ranks.values())) <= MONTE_CARLO_DIMENSION * (1, 1, 2, 4)[cut] * 0.6:
+        if sum(map(math.prod, ranks.values())) <= share * MONTE_CARLO_DIMENSION:
             break
     return ranks
 
 
 def grown(
-    solution: Solution, ranks: dict[Subset, Ranks], budget: Budget, n: float
+    maximum: Maximum, ranks: dict[Subset, Ranks], budget: Budget, n: float
 ) -> dict[Subset, Ranks]:
-    """Higher ranks where a term's roughest functions are still put to use, best value first.
+    """Raise the ranks where a term's roughest functions are still put to use, best value first.
 
-    A coefficient with e degrees of freedom is expected to gain −½ log(1 − e) nats.
+    A coefficient with e effective degrees of freedom is expected to gain −½ log(1 − e) nats. Along
+    each axis, the last two slices of the term show what the next would gain.
     """
-    space, ranks = solution.estimate.space, dict(ranks)
-    wishes = []
+    space, ranks, wishes = maximum.estimate.space, dict(ranks), []
+    enough = maximum.estimate.worth(_WORTH_PER_ROW, n)
     for s in ranks.keys() & space.ranks.keys():
-        gains = -np.log1p(-np.minimum(space.block(solution.freedom, s), 0.99)) / 2
+        gains = -np.log1p(-np.minimum(space.block(maximum.edf, s), 0.99)) / 2
         for k, rank in enumerate(ranks[s]):
             last = np.moveaxis(gains, k, 0)[-2:]
-            gain = last.sum() / len(last)
-            if gain > _WORTH and (
-                len(s) == 1
-                or gain * math.ceil(_GROWTH * rank) > solution.estimate.worth(_WORTH_PER_ROW, n)
+            per_slice = last.sum() / len(last)
+            if per_slice > _WORTH and (
+                len(s) == 1 or per_slice * math.ceil(_GROWTH * rank) > enough
             ):
                 wishes.append((round(float(last.mean()), 6), s, k))
     for _, s, k in sorted(wishes, reverse=True):
         rank, others = ranks[s][k], math.prod(ranks[s]) // ranks[s][k]
         room = budget.room(s) // others if len(s) > 1 else rank
-        wider = min(
-            rank + min(math.ceil(_GROWTH * rank), room), len(space.axes[s[k]].frame(len(s)))
-        )
+        full = len(space.axes[s[k]].eigenbasis(len(s)))
+        wider = min(rank + min(math.ceil(_GROWTH * rank), room), full)
         if wider > rank and budget.resolves(s[k], wider):
             ranks[s] = (*ranks[s][:k], wider, *ranks[s][k + 1 :])
             budget.spend(s, (wider - rank) * others)
-    # An interaction disturbs the margins at its own resolution, and the main effects repair them.
     for s in [s for s in ranks if len(s) > 1]:
         for j, rank in zip(s, ranks[s], strict=True):
             if (j,) in ranks:
-                ranks[j,] = (min(max(ranks[j,][0], rank + 2), len(space.axes[j].main)),)
+                full = len(space.axes[j].eigenbasis(1))
+                ranks[j,] = (min(max(ranks[j,][0], rank + _MAIN_LEAD), full),)
     return ranks

@@ -23,19 +23,17 @@ from functools import cache
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, row_products
-from anovaspline.columns.rows import Sample
-from anovaspline.integrate.conditional import Conditional
+from anovaspline.arrays import Floats, Ints, blocks, inverse_root, row_products
+from anovaspline.data.sample import Sample
+from anovaspline.integrate.conditional import FullConditional
 from anovaspline.solve.estimate import Estimate
-from anovaspline.solve.newton import inverse_root
-from anovaspline.space.design import blocks
 
 BERNSTEIN = 1 / 3  # The share of V₁ in the variance.
 MOST_FUNCTIONS = 12  # Of one column in a test, whose cost grows as the fourth power of that.
 _BLOCK_CELLS = 1 << 17  # Products of factors are formed for this many entries at a time.
 
 
-class Factor:
+class ScoreFactor:
     """One column's part in a score: k functions of it at the sample's rows.
 
     Attributes
@@ -54,13 +52,13 @@ class Factor:
     @classmethod
     def residual(
         cls, estimate: Estimate, j: int, G: dict[int, Floats], width: int, sample: Sample
-    ) -> "Factor":
+    ) -> "ScoreFactor":
         """The residuals of column j's first functions, given all columns' functions G at the rows.
 
         They are made uncorrelated under the fit, with variance 1 on average over the rows.
         """
         rule = estimate.space.axes[j].rule(estimate.sizes[j])
-        p, _ = Conditional.of(estimate.space, estimate.θ, j, G, len(sample.weights)).on(rule)
+        p, _ = FullConditional.of(estimate.space, estimate.θ, j, G, len(sample.weights)).on(rule)
         at_nodes = rule.features[1][:, :width]
         means = p @ at_nodes
         shares = sample.weights / sample.n
@@ -70,10 +68,10 @@ class Factor:
         variances = p @ _packed_products(at_nodes @ root) - _packed_products(means)
         return cls(G[j][:, :width] @ root - means, variances)
 
-    def first(self, k: int) -> "Factor":
+    def first(self, k: int) -> "ScoreFactor":
         """The first k functions of a residual."""
         assert self.variances is not None
-        return Factor(self.values[:, :k].copy(), self.variances[:, : k * (k + 1) // 2])
+        return ScoreFactor(self.values[:, :k].copy(), self.variances[:, : k * (k + 1) // 2])
 
     def squares(self, observed: float) -> Floats:
         """values ⊗ values in each row, packed: this share as `observed`, the rest as expected."""
@@ -136,9 +134,9 @@ def _sum_of_products(matrices: Sequence[Floats], weights: Floats) -> Floats:
 
 
 def chi_squares(
-    factors: Sequence[Factor], sample: Sample, order: Ints, observed: float = BERNSTEIN
+    factors: Sequence[ScoreFactor], sample: Sample, order: Ints, observed: float = BERNSTEIN
 ) -> Floats:
-    """A χ² of one degree of freedom for each product of two or three factors' functions.
+    """A χ² of one degree of edf for each product of two or three factors' functions.
 
     The products are taken in some `order`, and each is adjusted for those before it, so that the
     partial sums are nested tests. `observed` is the share of V₁, and 0 gives Rao's statistic.

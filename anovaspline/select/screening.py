@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anovaspline.arrays import Floats, Ints
-from anovaspline.columns.rows import Sample
-from anovaspline.select.scores import MOST_FUNCTIONS, Factor, chi_squares, whiten
+from anovaspline.data.sample import Sample
+from anovaspline.select.scores import MOST_FUNCTIONS, ScoreFactor, chi_squares, whiten
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 
@@ -67,27 +67,27 @@ class Residuals:
     @_remembered
     def width(self, j: int, rank: int) -> int:
         """How many of column j's functions a test of this rank uses."""
-        axis = self.space.axes[j]
-        most = 3 * rank if axis.splines is None else rank + 1
-        return min(axis.starting_rank(2, rank), most, MOST_FUNCTIONS)
+        return min(self.space.axes[j].tested_rank(rank), MOST_FUNCTIONS)
 
     @_remembered
-    def _centred(self, j: int) -> Factor:
+    def _centred(self, j: int) -> ScoreFactor:
         """Column j's own functions, made orthonormal and orthogonal to the constant."""
         G = self.G[j][:, : self.width(j, RANKS[2][-1])]
-        return Factor(whiten(G - self.sample.weights @ G / self.sample.n, self.sample))
+        return ScoreFactor(whiten(G - self.sample.weights @ G / self.sample.n, self.sample))
 
     @_remembered
-    def _residual(self, j: int) -> Factor:
+    def _residual(self, j: int) -> ScoreFactor:
         """Column j's functions less their expectations given the other columns."""
         sample = self.sample
         if j in self.modelled:
-            return Factor.residual(self.estimate, j, self.G, self.width(j, RANKS[2][-1]), sample)
+            return ScoreFactor.residual(
+                self.estimate, j, self.G, self.width(j, RANKS[2][-1]), sample
+            )
         if self.space.touching[j]:
             return self._centred(j)
         # A given column has no model, so it is compared with those in use by regression.
         G, known = self._centred(j).values, self._given_in_use
-        return Factor(whiten(G - known @ ((known.T * sample.weights) @ G) / sample.n, sample))
+        return ScoreFactor(whiten(G - known @ ((known.T * sample.weights) @ G) / sample.n, sample))
 
     @cached_property
     def _given_in_use(self) -> Floats:
@@ -101,7 +101,7 @@ class Residuals:
         """Whether column j's residuals are worth testing against column k's own functions."""
         return j in self.modelled and k in self.modelled and len(self.space.touching[k]) > 1
 
-    def _squashed(self, factors: list[Factor], widths: list[int]) -> Floats:
+    def _squashed(self, factors: list[ScoreFactor], widths: list[int]) -> Floats:
         """The first few functions of some factors side by side, for a shortlist.
 
         Squashing keeps a few outliers from filling the list. Each function then gets its variance
@@ -210,16 +210,18 @@ class Residuals:
         return float(np.mean(self.sample.weights @ (R * G)) / self.sample.n)
 
     @_remembered
-    def _response(self, j: int) -> Factor:
+    def _response(self, j: int) -> ScoreFactor:
         return self._residual(j).first(self.width(j, RANKS[3][-1]))
 
     @_remembered
-    def _covariates(self, j: int) -> Factor:
+    def _covariates(self, j: int) -> ScoreFactor:
         """Column j's functions after a constant, which allows for the other's separate effect."""
         G = self._centred(j).values[:, : self.width(j, RANKS[3][-1])]
-        return Factor(np.hstack([np.ones((len(G), 1)), G]))
+        return ScoreFactor(np.hstack([np.ones((len(G), 1)), G]))
 
-    def _nested(self, columns: Collection[int], factors: list[Factor]) -> tuple[Floats, Floats]:
+    def _nested(
+        self, columns: Collection[int], factors: list[ScoreFactor]
+    ) -> tuple[Floats, Floats]:
         """The χ² statistic at each rank, and its degrees of freedom."""
         widths = tuple(tuple(self.width(j, rank) for rank in RANKS[len(columns)]) for j in columns)
         order, dimensions, nuisance = _nested_tests(widths)

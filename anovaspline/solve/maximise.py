@@ -1,159 +1,220 @@
-"""Newton's method, interleaved with updates of the smoothing and of the quadrature rule."""
+"""Penalised maximum likelihood: Newton's method, with updates of the smoothing and the rules."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from anovaspline import newton
 from anovaspline.arrays import Floats
-from anovaspline.integrate.belief import Belief, Integrator
-from anovaspline.solve.estimate import Estimate, Problem
-from anovaspline.solve.newton import Curvature, conjugate_gradients, line_search
-from anovaspline.solve.rules import RuleCheck, integrator, refine
-from anovaspline.solve.smoothing import FellnerSchall, freedom
+from anovaspline.integrate.integrator import Integrator, Normalizer
+from anovaspline.integrate.rules import RuleCheck
+from anovaspline.likelihood.likelihood import Expansion
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.hessian import InverseHessian, conjugate_gradients
+from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, check_dimension
+from anovaspline.solve.smoothing import FellnerSchall, edf
 
-MAX_STEPS = 200
-_SMOOTHING_STEPS = 40
-_STALL = 4
-_ROUGH = 0.02  # The share of its gain that an approximate Newton step may leave.
-_ROUNDING = 1e-12  # In C.
-_AXIS_TOLERANCE = 0.015
+_MAX_STEPS = 200
+_SMOOTHING_STEPS = 40  # Then the λ's are held, so that one that wanders cannot stop convergence.
+# A step that had to be cut will be cut again. Trying each at full length is about 20% slower.
+_REGROWTH = 4
+_SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the λ's with.
+# The share of a step's gain that conjugate gradients may leave: usually, and in a fit whose
+# tolerance is under `_PRECISE` nats per row.
+_ROUGH, _FINE, _PRECISE = 0.02, 1e-6, 1e-7
+_STUCK = 1e-6  # Where no step helps, a slope under this many nats per row is rounding error.
+_ROUNDING = 1e-12  # Of C.
+_RULE_ERROR = 0.015  # Nats that a rule may miss during the fit. C is made exact afterwards.
+_RULE_FAILURE = 0.5  # A rule that misses this much has had mass hidden from it.
 _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are checked again.
+# With Monte Carlo: the standard errors that a step may seem to lose, the share of the sampling
+# error that may be left, the allowance for noise, and the steps over which a stall is judged.
+_ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    """An estimate with what the solver knew when it stopped.
+class PenalisedLikelihood(newton.Objective):
+    """ℓ(θ) − ½ θᵀSθ, at the coefficients of an `estimate` and with its S."""
 
-    `loglik` leaves out the base measures. `normalizer_error` is NaN until it is verified. A
-    Monte Carlo fit that could not be verified keeps only a `share` of its departure from its guide.
-    """
-
+    problem: Problem
     estimate: Estimate
     integrator: Integrator
-    belief: Belief
-    curvature: Curvature
-    step: Floats
-    converged: bool
-    loglik: float
-    log_normalizer: float
-    normalizer_error: float = np.nan
-    share: float = 1.0
+    expansion: Expansion
+    accuracy: float = _ROUGH
+
+    @property
+    def θ(self) -> Floats:  # type: ignore[override]
+        """The coefficients."""
+        return self.estimate.θ
 
     @cached_property
-    def freedom(self) -> Floats:
-        """Each coefficient's effective degrees of freedom."""
-        return freedom(self.estimate, self.curvature.variances())
+    def value(self) -> float:
+        return self.expansion.value - float(self.θ @ (self.estimate.precision * self.θ)) / 2
+
+    @cached_property
+    def gradient(self) -> Floats:
+        return self.expansion.gradient - self.estimate.precision * self.θ
+
+    @cached_property
+    def inverse_hessian(self) -> InverseHessian:
+        """About (H + S)⁻¹, where H is the information."""
+        return InverseHessian(self.expansion.information(), self.problem.n, self.estimate.precision)
+
+    def direction(self) -> Floats:
+        if self.inverse_hessian.exact:
+            return self.inverse_hessian.solve(self.gradient)
+
+        def product(v: Floats) -> Floats:
+            return (
+                self.problem.n * self.expansion.information_times(v) + self.estimate.precision * v
+            )
+
+        return conjugate_gradients(product, self.inverse_hessian, self.gradient, self.accuracy)
+
+    def at(self, θ: Floats) -> Self:
+        expansion = self.problem.likelihood.expand(self.integrator, θ)
+        return replace(self, estimate=self.estimate.at(θ), expansion=expansion)
+
+    @property
+    def slack(self) -> float:
+        return self.problem.n * (_ERRORS * self.expansion.moments.error + _ROUNDING)
+
+    @cached_property
+    def noise(self) -> float:
+        if (error := self.expansion.moments.noise) is None:
+            return 0.0
+        return self.problem.n**2 * float(error @ self.inverse_hessian.solve(error))
+
+
+def penalised(problem: Problem, estimate: Estimate) -> PenalisedLikelihood | TooCostly:
+    """Return the objective at an estimate, if its integrator is affordable."""
+    integrator = problem.integration.integrator(problem.likelihood, estimate)
+    if not integrator.affordable:
+        return TooCostly(estimate)
+    check_dimension(integrator.widest)
+    expansion = problem.likelihood.expand(integrator, estimate.θ)
+    return PenalisedLikelihood(problem, estimate, integrator, expansion)
 
 
 def maximise(
     problem: Problem,
     estimate: Estimate,
     tolerance: float,
-    steps: int = MAX_STEPS,
+    steps: int = _MAX_STEPS,
     tune: bool = True,
     refining: bool = True,
-) -> Solution:
+) -> Outcome:
     """Take Newton steps until less than `tolerance` nats remain to be gained, or `steps` run out.
 
-    Smoothing parameters move too if `tune`, and what they could gain counts as remaining. Rules
-    grow as the density sharpens, if `refining`.
+    If `tune`, the free smoothing parameters move too, and what they could gain counts as
+    remaining. If `refining`, the quadrature rules grow as the density sharpens.
     """
-    n, T = problem.n, problem.statistics(estimate.space)
-    integral = integrator(problem, estimate)
-    belief = integral.calibrate(estimate.θ)
-    smoother = FellnerSchall(problem, estimate)
-    length, unchecked, safe = 1.0, 0.0, estimate
-    gains: list[float] = []
-    for k in range(steps):
-        problem.tick(f"{len(estimate.space.ranks)} terms")
-        if refining and unchecked > _RECHECK * n:
-            estimate, integral, belief = _resolve(problem, estimate, integral, belief, safe)
-            unchecked, safe = 0.0, estimate
-        θ, S = estimate.θ, estimate.precision
-        gradient = T - n * belief.mean - S * θ
-        curvature = Curvature(belief.cliques(), n, S)
-        if curvature.exact:
-            step = curvature.solve(gradient)
-        else:
-            product = partial(_hessian_product, belief, n, S)
-            step = conjugate_gradients(
-                product, curvature, gradient, _ROUGH if tolerance > 1e-7 * n else 1e-6
+    if isinstance(start := penalised(problem, estimate), TooCostly):
+        return start
+    start = replace(start, accuracy=_ROUGH if tolerance > _PRECISE * problem.n else _FINE)
+    ascent = _Ascent(start, tolerance, steps, _SMOOTHING_STEPS * tune, refining)
+    newton.maximise(start, ascent.review, steps, _REGROWTH)
+    return ascent.outcome
+
+
+class _Ascent:
+    """What happens between the Newton steps of one maximisation, and its `outcome`."""
+
+    outcome: Outcome
+
+    def __init__(
+        self, start: PenalisedLikelihood, tolerance: float, steps: int, tuned: int, refining: bool
+    ) -> None:
+        self.problem, self.tolerance = start.problem, tolerance
+        self.steps, self.tuned, self.refining = steps, tuned, refining
+        self.smoother = FellnerSchall(start.problem.smoothing, start.estimate)
+        self.gains: list[float] = []
+        self.checked, self.unchecked = start.estimate, 0.0  # And the nats gained since.
+
+    def review(self, step: newton.Step[PenalisedLikelihood]) -> PenalisedLikelihood | None:
+        """Stop, or return the step's end under updated smoothing parameters and rules."""
+        start, end, n = step.start, step.end, self.problem.n
+        self.problem.tick(f"{len(start.estimate.space.ranks)} terms")
+        smoothing, gain = start.estimate.smoothing, 0.0
+        if len(self.gains) < self.tuned:
+            target, variances = start.θ + step.direction, start.inverse_hessian.variances
+            smoothing, gain = self.smoother.update(start.estimate, target, variances)
+        self.gains.append(
+            step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
+        )
+        estimate = replace(end.estimate, iterations=end.estimate.iterations + 1)
+        settled = self._is_settled(step, step.slope / 2 + gain)
+        if settled or not step.length or len(self.gains) == self.steps:
+            converged = settled or (not step.length and step.slope < _STUCK * n)
+            unconfirmed = Normalizer(end.expansion.moments.log_normalizer, np.nan)
+            self.outcome = Maximum(
+                estimate,
+                end.integrator,
+                end.expansion,
+                start.inverse_hessian,
+                step.direction,
+                converged,
+                unconfirmed,
             )
-        slope = float(gradient @ step)
-        # Monte Carlo error in this gradient and in the last one both pass for a gain.
-        noise = (
-            0.0
-            if belief.noise is None
-            else n**2 * float(belief.noise @ curvature.solve(belief.noise))
+            return None
+        if step.length >= _SHORT_STEP:
+            estimate = replace(estimate, smoothing=smoothing)
+        following = replace(end, estimate=estimate)
+        self.unchecked += step.length * step.slope / 2
+        if not self.refining or self.unchecked <= _RECHECK * n:
+            return following
+        if isinstance(resolved := _resolved(following, self.checked), TooCostly):
+            self.outcome = resolved
+            return None
+        self.checked, self.unchecked = resolved.estimate, 0.0
+        return replace(resolved, accuracy=end.accuracy)
+
+    def _is_settled(self, step: newton.Step[PenalisedLikelihood], remaining: float) -> bool:
+        start = step.start
+        if not start.noise:
+            return remaining < self.tolerance
+        # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are gains
+        # that the quadratic model promises but modes far from the data keep cancelling.
+        enough = (
+            self.tolerance + _LEFT * edf(start.estimate, start.inverse_hessian.variances).sum() / 2
         )
-        smoothing, gain = estimate.smoothing, 0.0
-        if tune and k < _SMOOTHING_STEPS:
-            smoothing, gain = smoother.update(estimate, θ + step, curvature.variances())
-        value = θ @ (T - S * θ / 2) - n * (belief.log_normalizer + 4 * belief.error + _ROUNDING)
-        objective = partial(_objective, integral, n, T, S)
-        found = line_search(objective, θ, step, value, slope - 2 * noise, min(4 * length, 1))
-        length, belief = found or (0.0, belief)
-        unchecked += length * slope / 2
-        settled = slope / 2 + gain < tolerance
-        if belief.noise is not None:
-            # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are
-            # gains that the quadratic model promises but modes far from the data keep cancelling.
-            enough = tolerance + 0.15 * freedom(estimate, curvature.variances()).sum() / 2
-            gains.append(length * (1 - length / 2) * max(slope - 2 * noise, 0))
-            stalled = len(gains) >= _STALL and sum(gains[-_STALL:]) < 2 * enough and slope < n
-            settled = stalled or slope / 2 + gain < enough + 1.5 * noise
-        # After a short step the curvature is stale, and after the last it must match the λ's.
-        if settled or length < 0.25 or k == steps - 1:
-            smoothing = estimate.smoothing
-        estimate = replace(
-            estimate, θ=θ + length * step, smoothing=smoothing, iterations=estimate.iterations + 1
-        )
-        if settled or not found:
-            break
-    loglik = float(estimate.θ @ T - n * belief.log_normalizer)
-    converged = settled or (not found and slope < 1e-6 * n)
-    return Solution(
-        estimate, integral, belief, curvature, step, converged, loglik, belief.log_normalizer
-    )
+        stalled = len(self.gains) >= _STALL and sum(self.gains[-_STALL:]) < 2 * enough
+        return (
+            stalled and step.slope < self.problem.n
+        ) or remaining < enough + _NOISE * start.noise
 
 
-def _objective(
-    integral: Integrator, n: float, T: Floats, S: Floats, θ: Floats
-) -> tuple[float, Belief]:
-    belief = integral.calibrate(θ)
-    return θ @ (T - S * θ / 2) - n * belief.log_normalizer, belief
+def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:
+    """Refine the rules until each resolves its column's full conditional distributions.
 
-
-def _hessian_product(belief: Belief, n: float, S: Floats, v: Floats) -> Floats:
-    return n * belief.product(v) + S * v
-
-
-def _resolve(
-    problem: Problem, estimate: Estimate, integral: Integrator, belief: Belief, safe: Estimate
-) -> tuple[Estimate, Integrator, Belief]:
-    """Refine the rules until each resolves its column's conditional densities.
-
-    If a finer rule shows that the recent steps only hid mass between the nodes, the fit goes back
-    to the last estimate that was `safe`.
+    If a finer rule shows that the recent steps only hid mass between the nodes, the coefficients go
+    back to those that were last `checked`.
     """
-    while True:
-        check = RuleCheck(problem, integral.field, estimate.θ, belief)
-        errors = check.errors(estimate.sizes)
-        if not (coarse := _coarse(errors)):
-            return estimate, integral, belief
-        estimate = refine(estimate, coarse)
-        if typical := max(errors.values()) < 0.5:
-            # The draws are still typical, so the rules can catch up before recalibrating.
-            while coarse := _coarse(check.errors({j: estimate.sizes[j] for j in coarse})):
-                estimate = refine(estimate, coarse)
-        else:
-            estimate = replace(estimate, θ=safe.θ, smoothing=safe.smoothing)
-        integral = integrator(problem, estimate)
-        belief = integral.calibrate(estimate.θ)
-        if typical:
-            return estimate, integral, belief
+    problem, estimate = objective.problem, objective.estimate
+    field, moments = objective.integrator.field, objective.expansion.moments
+    check = RuleCheck(field, estimate.θ, moments, problem.probes)
+    errors = check.errors(estimate.sizes)
+    failed = max(errors.values(), default=0) >= _RULE_FAILURE
+    while coarse := [j for j, error in errors.items() if error > _RULE_ERROR]:
+        if isinstance(finer := refined(estimate, coarse), TooCostly):
+            return finer
+        estimate = finer
+        # Unless a rule failed, the check's draws are still typical and can judge the finer ones.
+        errors = {} if failed else check.errors({j: estimate.sizes[j] for j in coarse})
+    if not failed:
+        return objective if estimate is objective.estimate else penalised(problem, estimate)
+    earlier = penalised(problem, replace(estimate, θ=checked.θ, smoothing=checked.smoothing))
+    return earlier if isinstance(earlier, TooCostly) else _resolved(earlier, checked)
 
 
-def _coarse(errors: dict[int, float]) -> list[int]:
-    return [j for j, error in errors.items() if error > _AXIS_TOLERANCE]
+def refined(estimate: Estimate, columns: Iterable[int]) -> Estimate | TooCostly:
+    """Return the estimate with finer rules for these columns, if their axes have any."""
+    space = estimate.space
+    finer = space.finer({j: estimate.sizes[j] for j in columns})
+    for j, size in finer.items():
+        if size > space.axes[j].largest_size:
+            return TooCostly(estimate, j)
+    return replace(estimate, sizes=estimate.sizes | finer)

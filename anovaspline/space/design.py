@@ -11,13 +11,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from anovaspline.arrays import Floats, Ints, compiled, row_products
-from anovaspline.columns.axis import Axis
+from anovaspline.axes.axis import Axis
 
 Subset: TypeAlias = tuple[int, ...]  # Positions of columns, in increasing order.
-BLOCK_ROWS = 1 << 14  # The runs of this many rows stay in the processor's cache.
 
 _U = np.uint64  # Unsigned indices spare numba the check for negative ones.
-_NO_STEP = np.zeros(1, dtype=np.int64)
+_NO_OFFSET = np.zeros(1, dtype=np.int64)
 
 
 @compiled
@@ -65,34 +64,38 @@ def _scatter(
 
 
 class Design:
-    """The bases of some axes at the rows y, of shape (columns, n)."""
+    """The bases of some axes at the rows y, of shape (columns, n).
+
+    At each row only a short *run* of an axis's basis functions is non-zero. A term's non-zero
+    functions are the products of its axes' runs, so a row's cost is the same for any partition.
+    """
 
     def __init__(self, axes: Sequence[Axis], y: Floats) -> None:
         self.axes, self.y, self.n = axes, y, y.shape[1]
         self._runs: dict[int, tuple[Ints, Floats]] = {}
         self._constant: tuple[Ints, Floats] = np.zeros(self.n, dtype=np.int64), np.ones((self.n, 1))
-        self._nothing = self._constant[0], _NO_STEP, self._constant[1]  # An empty `_product`.
+        self._nothing = self._constant[0], _NO_OFFSET, self._constant[1]  # An empty `_product`.
 
     def runs(self, j: int) -> tuple[Ints, Floats]:
-        """Axis j's runs of non-zero entries."""
+        """Return axis j's runs: each row's first index (n,), and its values (n, width)."""
         if j not in self._runs:
             self._runs[j] = self.axes[j].runs(self.y[j])
         return self._runs[j]
 
     def _product(self, term: Subset) -> tuple[Ints, Ints, Floats]:
-        """A term's non-zero entries: the first's flat index, the others' steps, and all values."""
+        """Return a term's non-zero entries: the first's flat index, offsets from it, and values."""
         if len(term) == 1:
             first, values = self.runs(term[0])
             return first, np.arange(values.shape[1]), values
-        first, steps = self._constant[0], _NO_STEP
+        first, offsets = self._constant[0], _NO_OFFSET
         for j in term:
             start, values = self.runs(j)
             first = first * self.axes[j].size + start
-            steps = (steps[:, None] * self.axes[j].size + np.arange(values.shape[1])).ravel()
-        return first, steps, row_products([self.runs(j)[1] for j in term])
+            offsets = (offsets[:, None] * self.axes[j].size + np.arange(values.shape[1])).ravel()
+        return first, offsets, row_products([self.runs(j)[1] for j in term])
 
     def _arguments(self, term: Subset) -> tuple[Ints, Ints, Floats, Ints, Floats, Ints, Floats]:
-        """Any term as three axes: all but its last two as one, and then those two."""
+        """Return any term as three axes: all but its last two as one, and then those two."""
         if len(term) > 2:
             return self._product(term[:-2]) + self.runs(term[-2]) + self.runs(term[-1])
         middle = self.runs(term[0]) if len(term) > 1 else self._constant
@@ -103,25 +106,19 @@ class Design:
         _gather(*self._arguments(term), _three_axes(tensor), out)
 
     def scatter(self, term: Subset, weights: Floats) -> Floats:
-        """Σ_i weights[i] B(y_i), of shape (J, …, J)."""
+        """Return Σ_i weights[i] B(y_i), of shape (J, …, J)."""
         sums = np.zeros([self.axes[j].size for j in term])
         _scatter(*self._arguments(term), np.ascontiguousarray(weights), _three_axes(sums))
         return sums
 
     def matrix(self, term: Subset) -> csr_array:
-        """The term's design as a sparse matrix of shape (n, Π J)."""
-        first, steps, values = self._product(term)
-        indices = (first[:, None] + steps).ravel()
+        """Return the term's design as a sparse matrix of shape (n, Π J)."""
+        first, offsets, values = self._product(term)
+        indices = (first[:, None] + offsets).ravel()
         shape = self.n, int(np.prod([self.axes[j].size for j in term]))
-        return csr_array((values.ravel(), indices, len(steps) * np.arange(self.n + 1)), shape)
+        return csr_array((values.ravel(), indices, len(offsets) * np.arange(self.n + 1)), shape)
 
 
 def _three_axes(tensor: Floats) -> Floats:
-    if tensor.ndim > 2:
-        return tensor.reshape(-1, *tensor.shape[-2:])
-    return tensor[None] if tensor.ndim == 2 else tensor[None, None]
-
-
-def blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:
-    """Consecutive slices that cover n rows."""
-    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+    """Return a tensor with its leading axes merged, or added, so that it has three."""
+    return tensor.reshape(-1, *tensor.shape[-2:]) if tensor.ndim > 1 else tensor[None, None]

@@ -6,34 +6,38 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from anovaspline.arrays import Floats, mode_products
-from anovaspline.columns.encoding import Codec
-from anovaspline.columns.rows import Sample
+from anovaspline.arrays import Floats, blocks, mode_products
+from anovaspline.data.encoding import Codec
+from anovaspline.data.sample import Sample
 from anovaspline.errors import NotIdentifiableError
-from anovaspline.space.design import Subset, blocks
+from anovaspline.space.design import Subset
 from anovaspline.space.space import Space
 from anovaspline.terms import label, subsets
 
-MAX_DIMENSION = 2000
-_NULL = 1e-12  # An eigenvalue of the Gram matrix, scaled to a unit diagonal.
+MAX_DIMENSION = 2000  # The largest space to test whole. The test takes O(dimension³) time.
+_NULL = 1e-12  # Of a Gram matrix with a unit diagonal, a smaller eigenvalue counts as 0.
+_ROWS_PER_FUNCTION, _LEAST_ROWS = 3, 1000  # In a block: so many that the first often decides.
+_SHOWN_FUNCTIONS = 20  # An error message locates at most this many of the null functions.
+_VANISHING = 1e-8  # The share of their peak at which the region in that message ends.
 
 
 def null_functions(space: Space, sample: Sample) -> Floats:
-    """The functions that vanish on the sample, as columns: a constant, and then θ.
+    """Return a basis of the functions that vanish on the sample: (1 + dimension, functions).
 
-    More rows can only help, so the first few give the candidates and the rest only test those.
+    Each column holds a constant and then θ. More rows can only shrink this null space, so the first
+    block of rows gives the candidates, and later blocks only test those.
     """
     null: Floats | None = None
-    for rows in blocks(len(sample.weights), max(3 * space.dimension, 1000)):
+    for rows in blocks(len(sample.weights), max(_ROWS_PER_FUNCTION * space.dimension, _LEAST_ROWS)):
         features = space.features(sample.y[:, rows])
         ones = np.ones((rows.stop - rows.start, 1))
         B = np.hstack([ones, *(space.at_rows(s, features) for s in space.ranks)])
         if null is None:
-            scale = 1 / np.maximum(np.linalg.norm(B, axis=0), 1e-8)
-            gram = (B.T @ B) * scale * scale[:, None]
+            unit = 1 / np.maximum(np.linalg.norm(B, axis=0), 1e-8)
+            gram = (B.T @ B) * unit * unit[:, None]
             if not lapack.dpotrf(gram - _NULL * np.eye(len(gram)))[1]:
                 return np.empty((len(gram), 0))
-            null = np.diag(scale)
+            null = np.diag(unit)
         else:
             gram = (B @ null).T @ (B @ null)
         values, vectors = np.linalg.eigh(gram)
@@ -44,27 +48,24 @@ def null_functions(space: Space, sample: Sample) -> Floats:
     return null
 
 
-def _closure(space: Space, term: Subset) -> Space:
-    return space.with_ranks({s: space.ranks[s] for s in subsets(term) if s in space.ranks})
-
-
 def is_identifiable(space: Space, sample: Sample) -> bool | None:
-    """Whether the sample identifies the space, or `None` if that is too large to test whole."""
+    """Return whether the sample identifies the space, or `None` if it is too large to test."""
     if space.dimension >= len(sample.weights):
         return False
     return not null_functions(space, sample).size if space.dimension <= MAX_DIMENSION else None
 
 
 def require_identifiable(space: Space, sample: Sample, codecs: Sequence[Codec]) -> bool | None:
-    """Like `is_identifiable`, but a failure is an error that names the term and the region.
+    """Raise an error that names a term and a region, unless the sample identifies the space.
 
-    A space too large to test whole is tested term by term.
+    A space too large to test whole is tested term by term, and gives `None` in place of `True`.
     """
     if (verdict := is_identifiable(space, sample)) is True:
         return True
     remedy = "Use fewer pieces or terms, or smoothing='auto'."
     for s in space.ranks:
-        name, part = label(tuple(codecs[j].name for j in s)), _closure(space, s)
+        name = label(tuple(codecs[j].name for j in s))
+        part = space.with_ranks({r: space.ranks[r] for r in subsets(s) if r in space.ranks})
         if part.dimension > MAX_DIMENSION and part.dimension >= len(sample.weights):
             raise NotIdentifiableError(
                 f"{name} has more coefficients than there are distinct rows. {remedy}"
@@ -83,15 +84,15 @@ def require_identifiable(space: Space, sample: Sample, codecs: Sequence[Codec]) 
 
 
 def _region(space: Space, term: Subset, null: Floats, codecs: Sequence[Codec]) -> str:
-    """The box round the highest point of the functions that vanish on the sample."""
+    """Describe the box round the highest point of the functions that vanish on the sample."""
     rules = {j: space.axes[j].rule(space.axes[j].starting_size(space.axes[j].size)) for j in term}
     features = {j: rule.features for j, rule in rules.items()}
     height = np.zeros([len(rule) for rule in rules.values()])
-    for θ in null.T[:20]:
+    for θ in null.T[:_SHOWN_FUNCTIONS]:
         g = np.full(height.shape, θ[0])
         for s in space.ranks:
-            table = mode_products(space.block(θ[1:], s), space.factors(s, features))
-            g += table.reshape([len(rules[j]) if j in s else 1 for j in term])
+            on_grid = mode_products(space.block(θ[1:], s), space.factors(s, features))
+            g += on_grid.reshape([len(rules[j]) if j in s else 1 for j in term])
         height += g**2 / (g**2).max()
     peak: Any = np.unravel_index(height.argmax(), height.shape)
     parts = []
@@ -100,7 +101,8 @@ def _region(space: Space, term: Subset, null: Floats, codecs: Sequence[Codec]) -
         if codecs[j].labels:
             parts.append(f"{codecs[j].name} = {codecs[j].labels[peak[k]]!r}")
         else:
-            runs = np.cumsum(line <= 1e-8 * line.max())
-            values = rules[j].values[(runs == runs[peak[k]]) & (line > 1e-8 * line.max())]
+            high = line > _VANISHING * line.max()
+            stretch = np.cumsum(~high)  # Constant along each unbroken stretch of high nodes.
+            values = rules[j].values[high & (stretch == stretch[peak[k]])]
             parts.append(f"{values.min():.4g} ≤ {codecs[j].name} ≤ {values.max():.4g}")
     return " and ".join(parts)

@@ -7,40 +7,43 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, mode_products, row_products
-from anovaspline.columns.axis import Axis, Features
+from anovaspline.arrays import Floats, Ints, end_to_end, mode_products, row_products
+from anovaspline.axes.axis import Axis, Features
 from anovaspline.space.design import Subset
 
 Ranks = tuple[int, ...]
-# Real interactions are rougher than a whole derivative allows: they have clusters and edges.
+# The order of the fractional derivative in an interaction's roughness. Real interactions have
+# clusters and edges, which a whole derivative would penalise too much.
 _ORDER = 0.75
-_TRIPLE_SIZE = np.pi**2  # The weight of ∫ (∂₁∂₂∂₃ φ)² beside that of its gradient.
+_TRIPLE_SIZE = np.pi**2  # The multiple of ∫ (∂₁∂₂∂₃ φ)² that is added to that of its gradient.
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Functions Σ_s ⟨θ_s, ⊗_{j∈s} F_j(y_j)⟩, where F_j is the start of one of axis j's frames.
+    """Functions g_θ = Σ_s ⟨θ_s, ⊗_{j∈s} F_j(y_j)⟩, where s runs over the terms.
 
-    `ranks` gives each θ_s its shape. A vector θ holds them all, flattened, main effects first.
+    F_j is the first few functions of one of axis j's eigenbases: one serves main effects, and the
+    other interactions. They run from smooth to rough and exclude the constant, so no two terms
+    share a function. `ranks` says how many each term takes along each axis, which is the shape of
+    θ_s. A vector θ holds all the θ_s, flattened, main effects first.
     """
 
     axes: tuple[Axis, ...]
     ranks: dict[Subset, Ranks]
 
     def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "Space":
-        """The space with these terms, less any that a constant column leaves empty."""
+        """Return the space with these terms, less any that a constant column leaves empty."""
         terms = sorted((s for s in ranks if min(ranks[s])), key=lambda s: (len(s), s))
         return Space(self.axes, {s: ranks[s] for s in terms})
 
     def starting_ranks(self, term: Subset, wanted: int) -> Ranks:
-        """The ranks of a new term that wants `wanted` smooth functions along each axis."""
+        """Return the ranks of a new term that wants `wanted` smooth functions along each axis."""
         return tuple(self.axes[j].starting_rank(len(term), wanted) for j in term)
 
     @cached_property
     def slices(self) -> dict[Subset, slice]:
         """Where each term lies in θ."""
-        ends = np.cumsum([0, *map(math.prod, self.ranks.values())]).tolist()
-        return {s: slice(ends[k], ends[k + 1]) for k, s in enumerate(self.ranks)}
+        return end_to_end({s: math.prod(ranks) for s, ranks in self.ranks.items()})
 
     @cached_property
     def dimension(self) -> int:
@@ -62,7 +65,7 @@ class Space:
         return terms
 
     def neighbours(self, columns: Collection[int]) -> set[int]:
-        """The other columns of the terms that touch these."""
+        """Return the other columns of the terms that touch these."""
         return {a for j in columns for s in self.touching[j] for a in s}.difference(columns)
 
     @cached_property
@@ -74,49 +77,51 @@ class Space:
         return reaches
 
     def reach(self, j: int) -> tuple[int, int]:
-        """How many functions of each of axis j's two frames are in use."""
+        """Return how many functions of each of axis j's two eigenbases are in use."""
         main, interaction = self._reaches[j]
         return main, interaction
 
+    def finer(self, sizes: Mapping[int, int], factor: float = 1.25) -> dict[int, int]:
+        """Return the sizes of finer quadrature rules for some columns."""
+        return {j: self.axes[j].finer(size, factor) for j, size in sizes.items()}
+
     def features(self, y: Floats, columns: Iterable[int] | None = None) -> dict[int, Features]:
-        """The frame functions in use, at the rows y of shape (columns, n)."""
+        """Return the eigenbasis functions in use, at the rows y of shape (columns, n)."""
         columns = range(len(self.axes)) if columns is None else columns
         return {j: self.axes[j].features(y[j], self.reach(j)) for j in columns}
 
     def indices(self, terms: Iterable[Subset]) -> Ints:
-        """The entries of θ that belong to these terms."""
+        """Return the entries of θ that belong to these terms."""
         ranges = [np.arange(self.slices[s].start, self.slices[s].stop) for s in terms]
         return np.concatenate(ranges) if ranges else np.empty(0, dtype=int)
 
     def block(self, θ: Floats, term: Subset) -> Floats:
-        """θ_s as a tensor: a view."""
+        """Return θ_s as a tensor, which is a view of θ."""
         return θ[self.slices[term]].reshape(self.ranks[term])
 
     def factors(self, term: Subset, features: Mapping[int, Features]) -> list[Floats]:
-        """The columns of each axis's features that the term uses."""
-        frame = len(term) > 1
-        return [features[j][frame][:, :k] for j, k in zip(term, self.ranks[term], strict=True)]
+        """Return, for each axis of the term, the features that it uses: (points, rank)."""
+        which = len(term) > 1
+        return [features[j][which][:, :k] for j, k in zip(term, self.ranks[term], strict=True)]
 
     def at_rows(self, term: Subset, features: Mapping[int, Features]) -> Floats:
-        """The term's functions at some rows, of shape (n, Π ranks)."""
+        """Return the term's functions at some rows, of shape (n, Π ranks)."""
         return row_products(self.factors(term, features))
 
-    def frames(self, term: Subset) -> list[Floats]:
-        """For each axis of the term, its functions as coefficients (J, rank) on the basis."""
-        frames = (self.axes[j].frame(len(term)).coefficients for j in term)
-        return [frame[:, :k] for frame, k in zip(frames, self.ranks[term], strict=True)]
+    def eigenbases(self, term: Subset) -> list[Floats]:
+        """Return, for each axis of the term, its functions' coefficients (J, rank) on the basis."""
+        pairs = zip(term, self.ranks[term], strict=True)
+        return [self.axes[j].eigenbasis(len(term)).coefficients[:, :k] for j, k in pairs]
 
     def tensor(self, θ: Floats, term: Subset) -> Floats:
-        """The term's coefficients on the product of the bases, of shape (J, …, J)."""
-        return mode_products(self.block(θ, term), self.frames(term))
+        """Return the term's coefficients on the product of the bases, of shape (J, …, J)."""
+        return mode_products(self.block(θ, term), self.eigenbases(term))
 
     def carry(self, θ: Floats, old: "Space") -> Floats:
-        """A vector of another space on the same axes, cut or padded with zeros to fit this one."""
+        """Return a vector of an `old` space on the same axes, cut or padded with zeros to fit."""
         carried = np.zeros(self.dimension)
         for s in self.ranks.keys() & old.ranks.keys():
-            common = tuple(
-                slice(min(pair)) for pair in zip(self.ranks[s], old.ranks[s], strict=True)
-            )
+            common = tuple(map(slice, map(min, self.ranks[s], old.ranks[s])))
             self.block(carried, s)[common] = old.block(θ, s)[common]
         return carried
 
@@ -129,8 +134,8 @@ class Space:
         """
         parts = [np.empty(0)]
         for s, ranks in self.ranks.items():
-            frames = (self.axes[j].frame(len(s)) for j in s)
-            along = (frame.roughness[:k] for frame, k in zip(frames, ranks, strict=True))
+            pairs = zip(s, ranks, strict=True)
+            along = (self.axes[j].eigenbasis(len(s)).roughness[:k] for j, k in pairs)
             gradient = reduce(np.add.outer, along).ravel() + _TRIPLE_SIZE * (len(s) > 2)
             parts.append(gradient if len(s) == 1 else gradient**_ORDER)
         return np.concatenate(parts)

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from anovaspline.arrays import Floats, mode_products
-from anovaspline.columns.axis import Axis
-from anovaspline.columns.rows import Dataset
-from anovaspline.space.design import Design, Subset, blocks
+from anovaspline.arrays import Floats, blocks, mode_products
+from anovaspline.axes.axis import Axis
+from anovaspline.data.table import Table
+from anovaspline.space.design import Design, Subset
 from anovaspline.space.space import Space
 
 
 def _sum_rows(axes: Sequence[Axis], terms: Sequence[Subset], y: Floats, weights: Floats) -> Floats:
-    """Σ w B_s(y) for each term, then Σ w log m_j(y_j) for each main effect, end to end."""
+    """Return Σ w B_s(y) for each term, then Σ w log m_j(y_j) for each main effect, end to end."""
     mains = [s[0] for s in terms if len(s) == 1]
     total = np.zeros(sum(math.prod(axes[j].size for j in s) for s in terms) + len(mains))
     for rows in blocks(len(weights)):
@@ -30,22 +30,29 @@ class Statistics:
     They are kept on the full bases, so a change of rank needs no further pass.
     """
 
-    def __init__(self, axes: Sequence[Axis], data: Dataset) -> None:
-        self.axes, self.data = axes, data
+    def __init__(self, axes: Sequence[Axis], table: Table) -> None:
+        self.axes, self.table = axes, table
         self.sums: dict[Subset, Floats] = {}
-        self.log_base: dict[int, float] = {}
+        self._log_bases: dict[int, float] = {}
 
     def require(self, terms: Sequence[Subset]) -> None:
         """Sum the terms that are not yet summed, in one pass."""
         if new := [s for s in terms if s not in self.sums]:
-            total = self.data.total(partial(_sum_rows, self.axes, new))
+            total = self.table.total(partial(_sum_rows, self.axes, new))
             shapes = [[self.axes[j].size for j in s] for s in new]
             *parts, bases = np.split(total, np.cumsum([*map(math.prod, shapes)]))
             self.sums.update(zip(new, map(np.reshape, parts, shapes), strict=True))
-            self.log_base.update(zip((s[0] for s in new if len(s) == 1), bases, strict=True))
+            self._log_bases.update(zip((s[0] for s in new if len(s) == 1), bases, strict=True))
+
+    def log_base(self, columns: Sequence[int]) -> float:
+        """Return Σ_ij w_i log m_j(y_ij) over these columns j: the base measures' log-likelihood."""
+        self.require([(j,) for j in columns])
+        return sum(self._log_bases[j] for j in columns)
 
     def __call__(self, space: Space) -> Floats:
-        """T such that Σ_i w_i g_θ(y_i) = θ · T."""
+        """Return the vector T such that Σ_i w_i g_θ(y_i) = θ · T."""
         self.require(list(space.ranks))
-        parts = (mode_products(self.sums[s], [F.T for F in space.frames(s)]) for s in space.ranks)
-        return np.concatenate([np.empty(0), *(part.ravel() for part in parts)])
+        parts = [np.empty(0)]
+        for s in space.ranks:
+            parts.append(mode_products(self.sums[s], [F.T for F in space.eigenbases(s)]).ravel())
+        return np.concatenate(parts)

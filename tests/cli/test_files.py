@@ -502,3 +502,16 @@ def test_na_can_be_kept_as_a_label(file, tmp_path, kind):
     assert run("fit", path, "--label", "NA", "-o", tmp_path / "m.nc", *kind).exit_code == 0
     scores = pd.read_csv(io.StringIO(run("score", tmp_path / "m.nc", path).stdout))
     assert np.exp(scores["logpdf"][1]) == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("Heights in 2024\nx\n1.5\n2.5\n3.25\n", True),
+        ("body mass\nmissing\n1.5\n2.5\n3.25\n", False),
+    ],
+)
+def test_a_phrase_directly_above_one_column_is_a_title(tmp_path, text, read):
+    (path := tmp_path / "data.csv").write_text(text)
+    result = CliRunner().invoke(main, ["fit", str(path)])
+    assert ("phi(x)" in result.stdout, "'missing'" in result.stderr) == (read, not read)

@@ -1,4 +1,4 @@
-"""Tables larger than the sample, in memory and on a cluster."""
+"""Potentials larger than the sample, in memory and on a cluster."""
 
 import os
 

@@ -1,5 +1,6 @@
 """The junction tree against sums over the full grid."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -9,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from anovaspline import BSpline
-from anovaspline.columns.axis import Axis
-from anovaspline.columns.scales import Scale
-from anovaspline.columns.ties import Tally
-from anovaspline.integrate.exact import Exact
+from anovaspline.axes.making.stated import flat_axis
+from anovaspline.axes.nominal import NominalAxis
+from anovaspline.axes.scales import Scale
+from anovaspline.data.ties import Tally
+from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import Evidence, Field
-from anovaspline.select.axes import flat_splines
 from anovaspline.space.space import Space
 from anovaspline.terms import subsets
 
@@ -25,12 +26,12 @@ SIZES = dict.fromkeys(range(5), 4)
 
 def make_space(generators):
     ends = np.array([0.0, 1.0])
-    splines = flat_splines(Tally(ends, ends + 1, ends + 1), Scale(0, 1), ends, BSpline(2), (0, 1))
-    smooth, levels = (
-        Axis.of(splines, np.empty(0), np.empty(0)),
-        Axis.of(None, ends, np.array([0.3, 0.7])),
+    flat = partial(
+        flat_axis, Tally(ends, ends + 1, ends + 1), Scale(0, 1), BSpline(2), (0, 1), ends
     )
-    space = Space((smooth, levels, smooth, Axis.of(splines, ends[:1], np.array([0.2])), smooth), {})
+    smooth, levels = flat(), NominalAxis(atoms=ends, atom_masses=np.array([0.3, 0.7]))
+    with_atom = flat(atoms=ends[:1], atom_masses=np.array([0.2]))
+    space = Space((smooth, levels, smooth, with_atom, smooth), {})
     terms = {s for g in [*generators, *combinations(range(5), 1)] for s in subsets(g)}
     return space.with_ranks({s: space.starting_ranks(s, 9) for s in terms})
 
@@ -38,22 +39,14 @@ def make_space(generators):
 def brute_force(space, θ, fixed):
     """C, E[B] and Cov[B] over every combination of nodes, with some columns held fixed."""
     rules = [axis.rule(4) for axis in space.axes]
-    index = np.indices([1 if j in fixed else len(rule) for j, rule in enumerate(rules)]).reshape(
-        5, -1
-    )
-    y = np.array(
-        [
-            np.full(index.shape[1], fixed[j]) if j in fixed else rules[j].values[index[j]]
-            for j in range(5)
-        ]
-    )
+    nodes = [np.array([fixed[j]]) if j in fixed else rule.values for j, rule in enumerate(rules)]
+    index = np.indices([*map(len, nodes)]).reshape(5, -1)
+    y = np.array([values[k] for values, k in zip(nodes, index, strict=True)])
     features = space.features(y)
     B = np.hstack([space.at_rows(s, features) * (not fixed.keys() >= set(s)) for s in space.ranks])
-    log_weights = B @ θ + sum(
-        np.log(rules[j].weights[index[j]]) for j in range(5) if j not in fixed
-    )
-    p = np.exp(log_weights - logsumexp(log_weights))
-    return logsumexp(log_weights), p @ B, np.cov(B.T, aweights=p, bias=True)
+    log_masses = B @ θ + sum(np.log(rules[j].masses[index[j]]) for j in range(5) if j not in fixed)
+    p = np.exp(log_masses - logsumexp(log_masses))
+    return logsumexp(log_masses), p @ B, np.cov(B.T, aweights=p, bias=True)
 
 
 @given(
@@ -67,13 +60,13 @@ def test_moments_match_the_full_grid(generators, seed, observed):
     y = np.array([observed.get(j, [0.0, 0.0]) for j in range(5)])[:, : 2 if observed else 1]
     free = {j: size for j, size in SIZES.items() if j not in observed}
     field = Field(space, free, Evidence.at(space, y, observed))
-    belief = Exact(field, conditional=bool(observed)).calibrate(θ)
+    moments = Exact(field, conditional=bool(observed)).moments(θ)
     by_row = [brute_force(space, θ, {j: row[j] for j in observed}) for row in y.T]
     C, mean, covariance = (np.mean(parts, axis=0) for parts in zip(*by_row, strict=True))
-    assert belief.log_normalizer == pytest.approx(C, abs=1e-12)
-    assert belief.mean == pytest.approx(mean, abs=1e-12)
-    assert belief.product(v) == pytest.approx(covariance @ v, abs=1e-9)
-    for clique in belief.cliques():
+    assert moments.log_normalizer == pytest.approx(C, abs=1e-12)
+    assert moments.mean == pytest.approx(mean, abs=1e-12)
+    assert moments.product(v) == pytest.approx(covariance @ v, abs=1e-9)
+    for clique in moments.cliques():
         assert clique.covariance == pytest.approx(
             covariance[np.ix_(clique.indices, clique.indices)], abs=1e-12
         )
@@ -84,7 +77,7 @@ def test_derivatives_match_finite_differences(generators, seed):
     space = make_space(generators)
     θ, v = np.random.default_rng(seed).normal(size=(2, space.dimension))
     exact, h = Exact(Field(space, SIZES)), 1e-5
-    here, ahead, behind = (exact.calibrate(θ + t * v) for t in (0, h, -h))
+    here, ahead, behind = (exact.moments(θ + t * v) for t in (0, h, -h))
     assert here.mean @ v == pytest.approx(
         (ahead.log_normalizer - behind.log_normalizer) / (2 * h), abs=1e-7
     )
@@ -96,7 +89,7 @@ def test_huge_coefficients_do_not_overflow(rng):
     θ = 1e6 * rng.normal(size=space.dimension)
     with np.errstate(all="ignore"):
         expected = brute_force(space, θ, {})[0]
-    assert Exact(Field(space, SIZES)).calibrate(θ).log_normalizer == pytest.approx(
+    assert Exact(Field(space, SIZES)).moments(θ).log_normalizer == pytest.approx(
         expected, rel=1e-12
     )
 

@@ -4,15 +4,15 @@ from scipy import stats
 from truth import mass_by_importance
 
 import anovaspline as asp
-from anovaspline.integrate.exact import Exact
+from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import Field
-from anovaspline.integrate.gibbs import Gibbs, Path, pool
+from anovaspline.integrate.monte_carlo.gibbs import Gibbs, Path, pool
 
 COVARIANCE = 0.5 + 0.5 * np.eye(7)
 
 
 def exact_normalizer(model):
-    estimate = model._record.estimate
+    estimate = model.record.estimate
     sizes = {j: int(1.5 * size) for j, size in estimate.sizes.items()}
     return Exact(Field(estimate.space, sizes), np.inf).log_normalizers(estimate.θ)[0]
 
@@ -35,7 +35,7 @@ def test_agrees_with_the_exact_fit_on_separated_clusters(clusters):
         asp.fit(clusters[:2000], 2, integration=how) for how in ("exact", "monte-carlo")
     )
     assert forced.diagnostics.method == "monte-carlo"
-    error = forced._record.log_normalizer - exact_normalizer(forced)
+    error = forced.record.log_normalizer - exact_normalizer(forced)
     assert abs(error) < 3 * forced.diagnostics.normalizer_error
     assert forced.logpdf(clusters[2000:]).mean() == pytest.approx(
         exact.logpdf(clusters[2000:]).mean(), abs=0.02
@@ -44,7 +44,7 @@ def test_agrees_with_the_exact_fit_on_separated_clusters(clusters):
 
 def test_stated_errors_hold_from_the_independence_model(clusters):
     model = asp.fit(clusters[:500], 2)
-    estimate, misses = model._record.estimate, 0
+    estimate, misses = model.record.estimate, 0
     field = Field(estimate.space, estimate.sizes)
     truth = Exact(field).log_normalizers(estimate.θ)[0]
     for seed in range(20):

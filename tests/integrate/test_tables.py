@@ -3,8 +3,8 @@ import pytest
 from truth import line
 
 import anovaspline as asp
-from anovaspline.integrate import integrals, rowwise
-from anovaspline.integrate.tabulated import Tabulated
+from anovaspline.integrate.exact import integrals, rowwise
+from anovaspline.integrate.exact.tabulated import Tabulated
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ from scipy import stats
 from truth import line
 
 import anovaspline as asp
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.distribution import Distribution
 
 
 @pytest.fixture(scope="module", params=[0.8, 0.99])
@@ -196,3 +198,17 @@ def test_moments_exist_when_the_data_allow():
         rng = np.random.default_rng(seed)
         assert np.isfinite(asp.fit(rng.lognormal(size=1500)).cov().iloc[0, 0])
         assert not np.isfinite(asp.fit(rng.standard_cauchy(1500)).mean().iloc[0])
+
+
+def test_the_probability_of_interval_cells_given_an_exact_one(gaussian):
+    _, model = gaussian
+    ends = {0: np.array([[-0.5] * 2, [1.0] * 2]), 2: np.array([[0.0] * 2, [np.inf] * 2])}
+    y = np.array([0.5, -1.0])
+    rows = Observations(np.array([y * np.nan, y, y * np.nan]), ends)
+    x, z = stats.norm(0.8 * y, 0.6), stats.norm(0.6 * y, 0.8)  # Independent given y.
+    expected = (x.cdf(1) - x.cdf(-0.5)) * z.sf(0)
+    distribution = model.section.distribution
+    assert distribution.probability(rows) == pytest.approx(expected, abs=0.02)
+    # The interface's own answer, from draws, agrees with the junction tree's.
+    by_draws = Distribution.probability(distribution, rows)
+    assert by_draws == pytest.approx(distribution.probability(rows), abs=0.007)

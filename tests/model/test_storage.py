@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 import anovaspline as asp
 from anovaspline import registry
+from anovaspline.storage import schema
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -101,7 +102,12 @@ def test_saved_files_keep_their_components(path):
         errors = model.component(*term.split("*"), grid=3).phi_stderr
         assert errors.values.ravel() == pytest.approx(values, rel=0.1, abs=1e-6)
     importances = model.summary()["importance"].dropna().to_dict()
-    assert importances == pytest.approx(expected["importances"], abs=2e-3)
+    if "importances" in expected:
+        assert importances == pytest.approx(expected["importances"], abs=2e-3)
+    else:  # That release stopped these refits early, and was 0.01 below its own projections.
+        for term in ("spend", "x"), ("spend", "at"), ("kind", "x"):
+            _, divergence = model.project(model.terms.remove(term))
+            assert importances[f"phi({','.join(term)})"] == pytest.approx(divergence, abs=2e-3)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
@@ -239,3 +245,58 @@ def test_a_damaged_file_is_our_error_or_the_same_model(mixed, saved, place, junk
         assert np.array_equal(asp.load(damaged).logpdf(table[:5]), model.logpdf(table[:5]))
     except asp.DataError as error:
         assert "damaged.nc" in str(error)
+
+
+def test_the_manual_names_every_key_of_the_format(mixed):
+    def keys(tree):
+        if isinstance(tree, list):
+            return set().union(*map(keys, tree))
+        if not isinstance(tree, dict):
+            return set()
+        if tree.get("type") in ("continuous", "categorical", "periodic", "diagnostics", "basis"):
+            return {tree["type"]}  # Their other keys are public arguments and members.
+        return {tree.get("type", "type"), *tree} | keys(list(tree.values()))
+
+    manual = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text("utf-8")
+    tree = schema.to_tree(mixed[1].record) | {"selection": None}
+    assert {key for key in keys(tree) if f"`{key}`" not in manual} == set()
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.name)
+def test_an_old_file_can_be_saved_again(path, tmp_path):
+    model, rows = asp.load(path), json.loads(path.with_suffix(".json").read_text())["rows"]
+    model.save(tmp_path / "again.nc")
+    again = asp.load(tmp_path / "again.nc")
+    assert np.array_equal(again.logpdf(rows), model.logpdf(rows))
+    assert (again.kinds, again.diagnostics, repr(again)) == (
+        model.kinds,
+        model.diagnostics,
+        repr(model),
+    )
+    xr.testing.assert_identical(again.components(3), model.components(3))
+
+
+def test_a_subclass_of_a_kind_is_saved_as_that_kind(rng, tmp_path):
+    class Share(asp.Continuous):
+        pass
+
+    asp.fit(rng.random(50), columns=Share(0, 1)).save(tmp_path / "model.nc")
+    assert asp.load(tmp_path / "model.nc").kinds["x0"].upper == 1
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        (pd.Timedelta(days=2), pd.Timedelta(days=10)),
+        ("2 days", "10 days"),
+        (np.timedelta64(2, "D"), np.timedelta64(2, "W")),
+    ],
+)
+def test_bounds_that_are_durations_survive(rng, tmp_path, bounds):
+    table = {"stay": pd.to_timedelta(rng.uniform(3, 8, 100), unit="D")}
+    model = asp.fit(table, columns=asp.Continuous(*bounds))
+    model.save(tmp_path / "model.nc")
+    again = asp.fit(table, columns=asp.load(tmp_path / "model.nc").kinds)
+    assert again.logpdf(table) == pytest.approx(model.logpdf(table))
+    with pytest.raises(asp.DataError, match="must be below"):
+        asp.fit(table, columns=asp.Continuous(*bounds[::-1]))

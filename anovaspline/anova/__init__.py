@@ -1,0 +1,1 @@
+"""The ANOVA decomposition of a fit, with its bands, tests and importances."""

@@ -1,0 +1,87 @@
+"""Where the data were, without the rows: each column's histogram and each term's counts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anovaspline.arrays import Bools, Floats, mode_products
+from anovaspline.axes.axis import Axis
+from anovaspline.bases.basis import dense
+from anovaspline.data.table import Table
+from anovaspline.space.design import Design, Subset
+
+_NEARBY = 0.35  # For each axis, the share of a row's own kernel weight that still counts as near.
+_MARGIN = 0.02  # The share of a column's range by which a point may lie outside it and be near.
+_ROWS = 1 << 14  # The counts come from about this many rows at most.
+_MAX_COUNT = 1e3  # Only whether a count reaches about 1 matters, so large ones are capped.
+# A histogram has 3 n^⅓ bins, within these bounds. That rate minimises its mean squared error.
+_BINS, _LEAST_BINS, _MOST_BINS = 3, 15, 60
+# An axis has 3.2 n^¼ kernels, within these bounds. A term's counts grow as a power of that number,
+# so a model with a term of over three columns gets the fewest.
+_PIECES, _LEAST_PIECES, _MOST_PIECES = 3.2, 6, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The shares of the rows between `edges`, and at each atom."""
+
+    edges: Floats
+    shares: Floats
+    atom_shares: Floats
+
+    @classmethod
+    def of(cls, axis: Axis, y: Floats, weights: Floats, rounding: float) -> "Histogram":
+        """Count a column, in bins that are whole multiples of its `rounding`."""
+        weights, atom = weights / weights.sum(), axis.atom_index(y)
+        at_atoms = np.bincount(atom + 1, weights, len(axis.atoms) + 1)[1:]
+        y, weights = y[atom < 0], weights[atom < 0]
+        if not len(y):
+            return cls(np.empty(0), np.empty(0), at_atoms)
+        lower, upper = axis.at_position(np.array([0.0, 1.0]))
+        lower, upper = max(lower, y.min()), min(upper, y.max())
+        bins = np.clip(_BINS * len(y) ** (1 / 3), _LEAST_BINS, _MOST_BINS)
+        width = (upper - lower or 1) / bins
+        if rounding:
+            width = rounding * max(round(width / rounding), 1)
+            # Edges lie halfway between the values that rounding allows.
+            lower = y.min() + rounding * (np.ceil((lower - y.min()) / rounding - 1e-6) - 0.5)
+        count = int((upper - lower) / width - 1e-9) + 1
+        shares, edges = np.histogram((y - lower) / width, count, (0, count + 1e-9), weights=weights)
+        return cls(lower + width * edges, shares, at_atoms)
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """Each column's range and histogram, and each term's kernel-weighted counts of rows."""
+
+    ranges: Floats
+    histograms: tuple[Histogram, ...]
+    pieces: int
+    counts: dict[Subset, Floats]
+
+    @classmethod
+    def of(
+        cls, axes: Sequence[Axis], terms: Iterable[Subset], table: Table, roundings: Sequence[float]
+    ) -> "Coverage":
+        """Count a table's rows, for each column and each term."""
+        sample, terms = table.thinned(_ROWS).sample, list(terms)
+        most = _MOST_PIECES if max(map(len, terms)) <= 3 else _LEAST_PIECES
+        pieces = int(np.clip(_PIECES * sample.n**0.25, _LEAST_PIECES, most))
+        design = Design([axis.with_kernels(pieces) for axis in axes], sample.y)
+        sums = ((s, design.scatter(s, sample.counts)) for s in terms)
+        counts = {s: np.minimum(total, _MAX_COUNT).astype(np.float32) for s, total in sums}
+        whole = table.sample
+        columns = zip(axes, whole.y, roundings, strict=True)
+        histograms = [Histogram.of(axis, y, whole.weights, unit) for axis, y, unit in columns]
+        return cls(table.ranges, tuple(histograms), pieces, counts)
+
+    def supported(self, axes: Sequence[Axis], term: Subset, grid: Sequence[Floats]) -> Bools:
+        """Return whether there are data near each point of the product of the columns' grids."""
+        kernels = []
+        for j, y in zip(term, grid, strict=True):
+            axis, (least, greatest) = axes[j].with_kernels(self.pieces), self.ranges[j]
+            slack = _MARGIN * (greatest - least)
+            inside = (y >= least - slack) & (y <= greatest + slack)
+            kernels.append(dense(*axis.runs(y), axis.size) * inside[:, None] / _NEARBY)
+        return mode_products(self.counts[term].astype(float), kernels) >= 1

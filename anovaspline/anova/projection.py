@@ -1,0 +1,81 @@
+"""A model's Kullback–Leibler projection on a smaller hierarchy."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from anovaspline.anova.components import at_rows
+from anovaspline.anova.decomposition import Decomposition, fitted_projections
+from anovaspline.anova.importance import Importances, Projector
+from anovaspline.anova.record import Record
+from anovaspline.anova.wald import wald_tests
+from anovaspline.errors import TooLargeError
+from anovaspline.penalties.comparison import selection_table
+from anovaspline.solve.hessian import InverseHessian
+from anovaspline.solve.monte_carlo import MonteCarloIntegration
+from anovaspline.solve.problem import Maximum
+from anovaspline.space.design import Subset
+from anovaspline.terms import Terms
+from anovaspline.threads import serial_blas
+
+
+@serial_blas()
+def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
+    """Return the record of the closest density with these terms, and the divergence to it.
+
+    In an exponential family, the density q that minimises KL(p ‖ q) has the same E[B] as p on its
+    own terms. So it is found as a fit whose sufficient statistics are the model's means.
+    """
+    fitted, n = record.estimate, record.n
+    kept = tuple(s for s in record.terms if s in terms)
+    projector = Projector(fitted, record.mean, n)
+    problem, start = projector.start([s for s in kept if s in fitted.space.ranks], fitted.sizes)
+    for integration in (problem.integration, MonteCarloIntegration(seed=0)):
+        problem = replace(problem, integration=integration)
+        maximum = integration.conclude(problem, start, precise=False)
+        if isinstance(maximum, Maximum):
+            break
+    else:
+        raise TooLargeError("The projection is too sharp to integrate. Fit the fewer terms afresh.")
+    own_loglik = fitted.θ @ record.mean - record.log_normalizer
+    divergence = max(float(own_loglik - maximum.loglik / n), 0.0)
+
+    # Its uncertainty is that of a fit to the same rows, with the same smoothing.
+    smoothing = {s: fitted.smoothing[s] for s in start.space.ranks}
+    estimate = replace(maximum.estimate, smoothing=smoothing)
+    inverse_hessian = InverseHessian(maximum.moments.cliques(), n, estimate.precision)
+    maximum = replace(maximum, estimate=estimate, inverse_hessian=inverse_hessian)
+    empirical = {s: record.decompositions["empirical"].projections[s] for s in estimate.space.ranks}
+    dimensions = {s: record.dimensions[s] for s in kept}
+    loglik = record.loglik - n * divergence
+    tests = wald_tests(maximum, n)
+    candidates: dict[str, object] = {"terms": [str(Terms(map(record.names, kept)))]}
+    dimension = np.array([sum(dimensions.values())])
+    projected = replace(
+        record,
+        terms=kept,
+        estimate=estimate,
+        log_normalizer=maximum.normalizer.value,
+        mean=maximum.moments.mean,
+        loglik=loglik,
+        decompositions={
+            "empirical": Decomposition.of(maximum, empirical),
+            "fitted": Decomposition.of(maximum, fitted_projections(maximum, n)),
+        },
+        dimensions=dimensions,
+        tests=tests,
+        chosen=kept,
+        stored_importances=None if integration.is_exact else Importances.quadratic(tests),
+        selection=selection_table(candidates, np.array([loglik]), dimension, np.zeros(1), 0),
+        diagnostics=replace(
+            record.diagnostics,
+            iterations=estimate.iterations,
+            identifiable=record.diagnostics.identifiable or None,
+            normalizer_error=maximum.normalizer.error,
+            method=integration.name,
+            notes=(f"A projection of a larger model, {divergence:.4g} nats from it.",),
+        ),
+    )
+    spreads = {s: float(φ.std()) for s, φ in at_rows(projected, record.draws).items()}
+    return replace(projected, spreads=spreads), divergence

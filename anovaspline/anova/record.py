@@ -1,0 +1,145 @@
+"""Everything that a model keeps of its fit. It holds no rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from anovaspline.anova.coverage import Coverage
+from anovaspline.anova.decomposition import Decomposition
+from anovaspline.anova.importance import Importances, Projector
+from anovaspline.anova.wald import Wald
+from anovaspline.arrays import Floats
+from anovaspline.axes.making.margins import Uncertainty
+from anovaspline.data.encoding import Codec
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.integrand import EXACT_LIMITS, QUICK_LIMITS, Integrand
+from anovaspline.distribution.logspline import LogSpline
+from anovaspline.integrate.monte_carlo.gibbs import Path
+from anovaspline.solve.estimate import Estimate
+from anovaspline.space.design import Subset
+
+_DRAWS = 8192  # They give the centring's part of a standard error to a few per cent.
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """How a fit went.
+
+    Attributes
+    ----------
+    converged
+        Always true, since any other fit is an error.
+    iterations
+        The number of Newton steps.
+    identifiable
+        Whether the rows alone determine the spline space, or `None` if it is too large to test.
+        Where they do not, the smoothing does.
+    normalizer_error
+        In nats: the difference between the last two quadrature rules, or the standard error
+        of independent Monte Carlo runs.
+    method
+        ``"exact"`` or ``"monte-carlo"``.
+    dropped_rows
+        The number of incomplete rows left out.
+    notes
+        What the fit did that its user should know.
+    """
+
+    converged: bool
+    iterations: int
+    identifiable: bool | None
+    normalizer_error: float
+    method: str
+    dropped_rows: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """What was found for one column alone.
+
+    Attributes
+    ----------
+    note
+        What was inferred, in a few words.
+    mean_log_base
+        The sample's mean of log m.
+    uncertainty
+        The variance that the fine base measure adds to the main effect's, if it was fitted.
+    """
+
+    note: str
+    mean_log_base: float
+    uncertainty: Uncertainty | None
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A fit, in encoded values and with columns by position.
+
+    Attributes
+    ----------
+    terms
+        The hierarchy. The space leaves out terms that are empty or touch no modelled column.
+    mean
+        E[B] under the fit.
+    dimensions, spreads
+        Each term's effective dimension, and its component's standard deviation over the rows.
+    chosen
+        The terms that the search chose, whose p-values would be too small.
+    stored_importances
+        The importances of a conditional or Monte Carlo fit, which cannot be computed later.
+    copies
+        The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
+    """
+
+    codecs: tuple[Codec, ...]
+    terms: tuple[Subset, ...]
+    estimate: Estimate
+    log_normalizer: float
+    mean: Floats
+    n: float
+    n_rows: int
+    loglik: float
+    margins: tuple[Margin, ...]
+    decompositions: dict[str, Decomposition]
+    coverage: Coverage
+    dimensions: dict[Subset, float]
+    spreads: dict[Subset, float]
+    tests: dict[Subset, Wald]
+    chosen: tuple[Subset, ...]
+    stored_importances: Importances | None
+    selection: pd.DataFrame
+    diagnostics: Diagnostics
+    copies: float
+
+    @cached_property
+    def distribution(self) -> LogSpline:
+        """The fitted density."""
+        e, limits = (
+            self.estimate,
+            EXACT_LIMITS if self.diagnostics.method == "exact" else QUICK_LIMITS,
+        )
+        path = Path(e.proposal, e.θ)
+        return LogSpline(Integrand(e.space, e.θ, e.sizes, self.log_normalizer, path, limits))
+
+    @cached_property
+    def importances(self) -> Importances:
+        """Each interaction's importance, computed when it is first asked for."""
+        projector = Projector(self.estimate, self.mean, self.n)
+        return self.stored_importances or projector.importances(self.tests)
+
+    @property
+    def nothing(self) -> Observations:
+        """One row with every cell empty."""
+        return Observations.empty(len(self.codecs))
+
+    @cached_property
+    def draws(self) -> Floats:
+        """A few thousand draws of a joint fit, for averages that need no great precision."""
+        return self.distribution.draws(self.nothing, _DRAWS)
+
+    def names(self, term: Subset) -> tuple[str, ...]:
+        """A term by name."""
+        return tuple(self.codecs[j].name for j in term)

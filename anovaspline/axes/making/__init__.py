@@ -1,0 +1,1 @@
+"""The making of an axis, from a column's kind and its sample."""

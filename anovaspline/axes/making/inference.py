@@ -1,0 +1,117 @@
+"""Inferring the kinds of numeric columns, and refusing columns that have no density."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from anovaspline.arrays import Floats
+from anovaspline.axes.making.column import Column, Settings, make_column
+from anovaspline.data.encoding import DAY, Codec
+from anovaspline.data.kinds import Continuous, Discrete, Kind
+from anovaspline.data.survey import LEAVE_OUT
+from anovaspline.data.table import Table
+from anovaspline.data.ties import Tally
+from anovaspline.errors import DataError
+
+# Whole numbers are counts if their range is this short, or if two of them are each tied in this
+# share of the rows and in this many. Otherwise they are taken for a rounded measurement.
+_COUNT_RANGE, _COUNT_SHARE, _COUNT_TIES = 100, 0.02, 5
+_GREATEST_COUNT = 1e12  # Floats this large still place a lattice's half-integer edges precisely.
+_IDENTIFIER_ROWS = 20  # Fewer rows could hold consecutive whole numbers by chance.
+_RELATION_ROWS = 4096  # An exact relation holds in any rows, so only these first are examined.
+_FEW_VALUES = 4  # Columns with no more values than this can be collinear by chance.
+_SINGULAR = 1e-13  # An eigenvalue of a Gram matrix of unit vectors below this is rounding error.
+
+
+def make_columns(
+    table: Table,
+    declared: Mapping[str, Kind | None],
+    settings: Settings,
+    tick: Callable[[str], None],
+) -> tuple[list[Column], Table]:
+    """Return every column's candidates, and the table with a sample that shows their supports.
+
+    If the sample is only part of the table, and other rows have no mass under its axes,
+    the sample gains such rows and the axes are made again.
+    """
+    columns = []
+    for j, codec in enumerate(table.rows.codecs):
+        tick(f"column {j + 1} of {len(declared)}")
+        tally = Tally.of(table.sample, j)
+        if declared[codec.name] is None and not codec.labels:
+            codec = infer_kind(codec, tally, table.ranges[j], table.n_rows)
+        columns.append(make_column(codec, tally, table.ranges[j], settings, j in settings.given))
+    if not table.whole:
+        # Whole numbers or a few values in the sample do not prove that the table has no others.
+        gapped = {}
+        for j, column in enumerate(columns):
+            if isinstance(column.codec.kind, Discrete | Continuous):
+                axis = column.candidates[0]()
+                if axis.is_point_mass(table.sample.y[j]).all():
+                    gapped[j] = axis
+
+        def impossible(y: Floats) -> Any:
+            return np.isinf([axis.log_base(y[j]) for j, axis in gapped.items()]).any(axis=0)
+
+        if gapped and (wider := table.with_rows(impossible)) is not table:
+            return make_columns(wider, declared, settings, tick)
+    return columns, table
+
+
+def infer_kind(codec: Codec, tally: Tally, extent: Floats, n_rows: int) -> Codec:
+    """Return the codec of an undeclared column, with what its values show.
+
+    Whole numbers with a short range or frequent ties are `Discrete`, and row numbers are refused.
+    """
+    values = tally.values
+    if codec.storage in ("datetime", "timedelta"):
+        return replace(codec, whole_days=not (values % DAY).any())
+    whole = codec.storage in ("float", "integer") and (values == np.round(values)).all()
+    if not whole or len(values) == 1:
+        return codec
+    span = extent[1] - extent[0]
+    if n_rows >= _IDENTIFIER_ROWS and span + 1 == n_rows and tally.counts.max() == 1:
+        raise DataError(
+            f"Column {codec.name!r} numbers the rows from {extent[0]:.0f} to {extent[1]:.0f}, so "
+            f"it looks like an identifier. {LEAVE_OUT}, or declare its kind."
+        )
+    second = np.sort(tally.counts)[-2]  # The commonest value may be an atom.
+    tied = second >= max(_COUNT_TIES, _COUNT_SHARE * tally.counts.sum())
+    counted = span <= _COUNT_RANGE or (tied and tally.rounding == 1)
+    small = np.abs(extent).max() < _GREATEST_COUNT
+    return replace(codec, kind=Discrete()) if counted and small else codec
+
+
+def refuse_linear_relations(
+    codecs: Sequence[Codec], table: Table, linked: Callable[[Sequence[int]], bool]
+) -> None:
+    """Refuse continuous columns with an exact linear relation, if the model could express it."""
+    y = table.sample.y[:, :_RELATION_ROWS]
+    continuous = [j for j, codec in enumerate(codecs) if isinstance(codec.kind, Continuous)]
+    columns = [j for j in continuous if len(np.unique(y[j])) > _FEW_VALUES]
+    if len(columns) < 2:
+        return
+    y = y[columns] - np.median(y[columns], axis=1, keepdims=True)
+    typical, greatest = np.quantile(np.abs(y), 0.9, axis=1), np.abs(y).max(axis=1)
+    y /= np.maximum(typical, 1e-6 * greatest)[:, None]
+    # Scaling a row keeps every relation, and stops one wild row from faking one.
+    y = np.vstack([np.ones(y.shape[1]), y]) / np.maximum(np.abs(y).max(axis=0), 1)
+    y /= np.linalg.norm(y, axis=1, keepdims=True)
+    gram = y @ y.T
+    # Each pair is tried first, with the constant in row 0, since a pair makes the plainest message.
+    index = np.array([[0, a, b] for a in range(1, len(y)) for b in range(1, a)])
+    lowest = np.linalg.eigvalsh(gram[index[:, :, None], index[:, None, :]])[:, 0]
+    relations = [[columns[b - 1], columns[a - 1]] for _, a, b in index[lowest < _SINGULAR]]
+    if not relations and y.shape[1] > len(y) + 3:
+        values, vectors = np.linalg.eigh(gram)
+        if values[0] < _SINGULAR:
+            relations = [np.compress(np.abs(vectors[1:, 0]) > 1e-5, columns).tolist()]
+    for relation in relations:
+        if len(relation) > 1 and linked(relation):
+            *others, last = (repr(codecs[j].name) for j in relation)
+            raise DataError(
+                f"Column {last} is an exact linear function of {' and '.join(others)}, so they "
+                f"have no joint density. {LEAVE_OUT}."
+            )

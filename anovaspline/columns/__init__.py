@@ -1,1 +1,0 @@
-"""From a table to axes: column kinds, encoding, the bounded sample and base measures."""

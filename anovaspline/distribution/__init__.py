@@ -1,0 +1,1 @@
+"""Fitted distributions: their densities, draws, marginals and functionals."""

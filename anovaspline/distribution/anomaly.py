@@ -1,0 +1,104 @@
+"""Tail probabilities: the chance of a density as low as a row's."""
+
+import numpy as np
+
+from anovaspline.arrays import Floats, blocks
+from anovaspline.axes.axis import Axis
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.distribution import Marginal
+from anovaspline.distribution.section import Section
+
+# The draws to rank among. Each row with empty cells costs an integral, and each row of a
+# conditional fit has draws of its own.
+_DRAWS, _DRAWS_IF_INCOMPLETE, _DRAWS_FOR_EACH = 50_000, 4000, 1000
+_TIED = 2e-3  # Nats within which a point mass and a row's score agree, given the error of rules.
+
+
+def tail_probabilities(section: Section, rows: Observations, seed: int) -> Floats:
+    """Rank each row's density among those of draws that have the same cells empty."""
+    scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
+    for empty, group in rows.patterns():
+        if not section.given:
+            shares[group] = _rank_among(scores[group], _reference(section, tuple(empty), seed))
+            continue
+        shares[group] = np.where(scores[group] == -np.inf, 0, np.nan)
+        group = group[np.isfinite(scores[group])]
+        if len(section.modelled) == 1 and (j := section.modelled[0]) not in empty:
+            for block, marginal in section.marginals(j, rows[group]):
+                axis = section.distribution.axes[j]
+                shares[group[block]] = _rank_on_cells(axis, marginal, scores[group[block]])
+        else:
+            for block in blocks(len(group), 512):
+                shares[group[block]] = _rank_given_rows(section, rows[group[block]], empty, seed)
+    return shares
+
+
+def _comparable(section: Section, rows: Observations, log_densities: Floats) -> Floats:
+    """Return log densities whose order among the rows does not depend on the columns' units.
+
+    At an atom a column contributes a probability, and elsewhere a density per unit. So an atom
+    counts as its probability spread over the width of the column's other values. One that holds
+    half the rows then ranks beside a typical other value, and a rare one ranks as a rare label.
+    """
+    axes, modelled = section.distribution.axes, section.distribution.modelled
+    return log_densities - sum(axes[j].log_widths(rows.values[j]) for j in modelled)
+
+
+def _reference(section: Section, empty: tuple[int, ...], seed: int) -> Floats:
+    """Return the sorted scores of draws with these columns empty, of shape (1, draws)."""
+    cache, rng = section.cache, np.random.default_rng(seed)
+    if ("draws", seed) not in cache:
+        cache["draws", seed] = section.distribution.draw(section.fixed, _DRAWS, rng)
+    if (empty, seed) not in cache:
+        count = _DRAWS_IF_INCOMPLETE if empty else _DRAWS
+        drawn = Observations(cache["draws", seed][:, :count]).without(empty)
+        cache[empty, seed] = np.sort(_comparable(section, drawn, section.log_density(drawn)))[None]
+    return cache[empty, seed]
+
+
+def _rank_given_rows(section: Section, rows: Observations, empty: list[int], seed: int) -> Floats:
+    """Rank each row of a conditional fit among draws that share its given cells."""
+    distribution, rng = section.distribution, np.random.default_rng(seed)
+    drawn = Observations(distribution.draw(rows.without(section.modelled), _DRAWS_FOR_EACH, rng))
+    own, reference = (
+        _comparable(section, some, distribution.log_integral(some))
+        for some in (rows, drawn.without(empty))
+    )
+    return _rank_among(own, np.sort(reference.reshape(-1, _DRAWS_FOR_EACH)))
+
+
+def _rank_among(scores: Floats, reference: Floats) -> Floats:
+    """Return the share of `reference` scores that are at most each score.
+
+    `reference` is sorted along its last axis, and has one row or a row for each score. Below its
+    lowest thousandth, the share falls exponentially, so that extreme rows keep their order.
+    """
+    count = reference.shape[1]
+    tied = scores + 1e-9 * (1 + np.abs(np.nan_to_num(scores, neginf=0)))
+    if len(reference) == 1:
+        below = np.searchsorted(reference[0], tied, side="right")
+    else:
+        below = (reference <= tied[:, None]).sum(axis=1)
+    k = max(count // 1000, 8)
+    threshold = reference[:, k]
+    mean_excess = np.maximum(threshold - reference[:, :k].mean(axis=1), 1)
+    beyond = (scores - threshold) / mean_excess
+    # The logarithm keeps a row that is thousands of nats out from rounding to 0.
+    falloff = np.exp(np.maximum(np.minimum(beyond, 0), -500 - np.log1p(np.abs(beyond))))
+    shares = np.where(below > k, below / count, k / count * falloff)
+    return np.where(np.isnan(scores), np.nan, shares)
+
+
+def _rank_on_cells(axis: Axis, marginal: Marginal, scores: Floats) -> Floats:
+    """Return the same for one column, from its cells' probabilities given each row."""
+    cells, p, scores = marginal.cells, marginal.probabilities, scores[:, None]
+    heights = np.log(p) - np.log(cells.masses) + axis.log_base(cells.points)
+    heights -= axis.log_widths(cells.points)
+    # A cell of the line is partly below a score that lies within the range of its own log density.
+    spans = np.abs(np.gradient(heights, axis=1)) if p.shape[1] > 1 else 0 * heights
+    spans = np.minimum(spans, 1) * ~axis.is_point_mass(cells.points) + 1e-9
+    shares = np.clip((scores - heights + _TIED * (spans < 1e-8)) / spans + 0.5, 0, 1)
+    lowest = heights.argmin(axis=1)[:, None]
+    beyond = np.minimum(scores - np.take_along_axis(heights, lowest, axis=1), 0)
+    floor = np.take_along_axis(p, lowest, axis=1) / 2 * np.exp(beyond)
+    return np.maximum((p * shares).sum(axis=1), floor[:, 0])

@@ -1,0 +1,294 @@
+"""A distribution as the user sees it, in the data's own names and units.
+
+A `Density` encodes the rows that it is given, passes the question to a `Section` of a distribution,
+which works on floats and on the positions of columns, and decodes the answer.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.arrays import BLOCK_ROWS, Floats
+from anovaspline.data import sources
+from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Kind
+from anovaspline.data.matching import match_columns
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.anomaly import tail_probabilities
+from anovaspline.distribution.section import Section
+from anovaspline.errors import DataError, TooLargeError
+from anovaspline.terms import as_names, check_names
+from anovaspline.threads import in_threads
+
+MAX_SAMPLE_CELLS = 1 << 29  # Four gigabytes of floats.
+
+
+class Density:
+    """A distribution over named columns: a `Model`, or a marginal or conditional of one.
+
+    Tables are matched by column name and arrays by position. The density is with respect to
+    counting measure along categories, counts and atoms, and length elsewhere.
+    """
+
+    def __init__(self, section: Section, codecs: Sequence[Codec]) -> None:
+        # For the library's own use: the same density in encoded values, and each column's encoding.
+        self.section, self.codecs = section, codecs
+
+    def __repr__(self) -> str:
+        fixed = {
+            c.name: c.decode(y).tolist()[0]
+            for c, y in zip(self.codecs, self.section.fixed.values, strict=True)
+            if not np.isnan(y[0])
+        }
+        return f"<Density of {', '.join(self.columns)}{f' given {fixed}' if fixed else ''}>"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns, the `given` ones included."""
+        return tuple(self.codecs[j].name for j in self.section.shown)
+
+    @cached_property
+    def given(self) -> tuple[str, ...]:
+        """The columns of a conditional fit that still need a value."""
+        return tuple(self.codecs[j].name for j in self.section.given)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Each column's resolved kind, which can be passed again as ``columns=``."""
+        return {self.codecs[j].name: self.codecs[j].kind for j in self.section.shown}
+
+    def logpdf(self, rows: Any) -> Floats:
+        """Return the log density of each row, with its missing cells integrated out.
+
+        It is −inf outside declared bounds or for an unseen category, and NaN only if a `given`
+        cell is missing. A dask table gives a lazy dask Array.
+        """
+        if sources.library_of(rows) == "dask":
+            from anovaspline.data.distributed import map_rows
+
+            return map_rows(self.logpdf, rows)
+        parts = sources.split(match_columns(rows, self.columns), BLOCK_ROWS)
+        values = in_threads(lambda part: self.section.log_density(self._encoded(part)), parts)
+        return np.concatenate(list(values))
+
+    def pdf(self, rows: Any) -> Floats:
+        """Return the density of each row."""
+        return np.exp(self.logpdf(rows))
+
+    def tail_probability(self, rows: Any, seed: int = 0) -> Floats:
+        """Return the probability of so low a density, among rows with the same observed columns.
+
+        Under the model it is uniform, so flagging values below α gives false alarms at the rate α.
+        It does not depend on the columns' units.
+        """
+        _generator(seed)  # Refuse a bad seed, even if no draw turns out to be needed.
+        return tail_probabilities(self.section, self.encode(rows), seed)
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """Return n independent draws, with the data's types."""
+        self.require_joint("sample")
+        if not isinstance(n, Integral) or n < 0:
+            raise DataError(f"n={n!r} must be a whole number, zero or more.")
+        if n * len(self.codecs) > MAX_SAMPLE_CELLS:
+            raise TooLargeError(
+                f"{n:,} rows are over {MAX_SAMPLE_CELLS:,} cells. Draw them in batches."
+            )
+        y = self.section.distribution.draw(self.section.fixed, int(n), _generator(seed))
+        shown = self._index.items()
+        return pd.DataFrame({name: self.codecs[j].decode_draws(y[j]) for name, j in shown})
+
+    def impute(self, rows: Any, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """Return a copy of the rows, with each missing cell drawn given the rest of its row."""
+        chunk = match_columns(rows, self.columns)
+        known = self._encoded(chunk)
+        drawn = self.section.distribution.draw(self._conditions(known), 1, _generator(seed))
+        table = rows.copy() if isinstance(rows, pd.DataFrame) else pd.DataFrame(chunk)
+        for key in table.columns:
+            j = self._index.get(str(key))
+            if j is not None and (empty := np.isnan(known.values[j])).any():
+                filled = pd.Series(self.codecs[j].decode_draws(drawn[j]), table.index)
+                column = table[key]
+                if isinstance(column.dtype, pd.CategoricalDtype):
+                    filled = filled.astype(object)
+                    new = pd.Index(filled.dropna().unique()).difference(column.cat.categories)
+                    column = column.cat.add_categories(new)
+                elif pd.api.types.is_integer_dtype(column) and filled.dtype.kind == "f":
+                    column = column.astype("Float64")
+                table[key] = filled if empty.all() else column.mask(empty, filled).infer_objects()
+        return table
+
+    def marginal(self, *names: Any) -> "Density":
+        """Return the density of some of the columns."""
+        self.require_joint("marginal")
+        flat = [name for group in names for name in as_names(group)]
+        positions = tuple(dict.fromkeys(self.positions_of(flat)))
+        if not positions:
+            raise DataError(f"marginal needs at least one of the columns {list(self.columns)}.")
+        return Density(replace(self.section, shown=positions), self.codecs)
+
+    def condition(self, values: Mapping[Any, Any]) -> "Density":
+        """Return the density of the other columns, given a value for each of some."""
+        if not isinstance(values, Mapping | pd.Series):
+            raise DataError(f"condition takes a dict from column to value, not {values!r}.")
+        distribution, evidence = self.section.distribution, self.section.fixed.values.copy()
+        fixed = self.positions_of(as_names(values.keys()))
+        for j, (_, value) in zip(fixed, values.items(), strict=True):
+            codec = self.codecs[j]
+            evidence[j] = codec.encode_one(value)
+            if np.isnan(evidence[j, 0]) or not distribution.possible(j, evidence[j])[0]:
+                anything = "a value that the column can take"
+                remedy = f"one of {codec.labels}" if codec.labels else anything
+                raise DataError(
+                    f"{codec.name} = {value!r} has no density, so it cannot be conditioned on. "
+                    f"Use {remedy}."
+                )
+        if set(fixed) >= set(self.section.modelled):
+            raise DataError("Conditioning on every modelled column leaves no density. Use logpdf.")
+        shown = tuple(j for j in self.section.shown if j not in fixed)
+        return Density(Section(distribution, shown, Observations(evidence)), self.codecs)
+
+    def cdf(self, rows: Any) -> Floats:
+        """Return P(every column ≤ the row's value), with levels in their order."""
+        limits, modelled = self.encode(rows, wrap=False), self.section.modelled
+        if len(modelled) == 1:
+            return self._mass(limits, upper=False)
+        self._require_given(limits)
+        return self.section.distribution.probability(limits.as_upper_ends(modelled))
+
+    def sf(self, x: Any) -> Floats:
+        """Return 1 − `cdf` for one column, accurate far into the tail."""
+        self._only_column("sf")
+        return self._mass(self.encode(x, wrap=False), upper=True)
+
+    def ppf(self, q: Any) -> Any:
+        """Return the quantiles of one column, as an array."""
+        self.require_joint("ppf")
+        codec = self.codecs[self._only_column("ppf")]
+        return np.asarray(codec.decode(self.section.marginal.quantiles(_probabilities(q))[0]))
+
+    def quantile(self, name: Any, q: Any, rows: Any) -> Any:
+        """Return one column's quantiles given each row's other cells, of shape (rows, len(q))."""
+        (j,), levels = self.positions_of([str(name)]), _probabilities(q)
+        if j in self.section.given:
+            raise DataError(f"{name!r} is given, not modelled, so it has no quantiles.")
+        known = self._encoded(match_columns(rows, self.columns, optional=str(name))).without([j])
+        marginals = self.section.marginals(j, self._conditions(known))
+        parts = (marginal.quantiles(levels) for _, marginal in marginals)
+        values = np.vstack([np.empty((0, len(levels))), *parts])
+        return np.asarray(self.codecs[j].decode(values.ravel())).reshape(values.shape)
+
+    def mean(self) -> pd.Series:
+        """Return the mean of each column that is not categorical."""
+        numeric, mean, _ = self._moments
+        return pd.Series({c.name: c.decode(m[None])[0] for c, m in zip(numeric, mean, strict=True)})
+
+    def cov(self) -> pd.DataFrame:
+        """Return the covariance of the columns that are not categorical. Times are in seconds."""
+        numeric, _, covariance = self._moments
+        names = [codec.name for codec in numeric]
+        return pd.DataFrame(covariance, names, names, copy=True)
+
+    def entropy(self) -> float:
+        """Return −E log f, in nats."""
+        self.require_joint("entropy")
+        return self.section.distribution.entropy(self.section.fixed, self.section.shown)
+
+    def mutual_information(self, a: Any, b: Any, given: Any = ()) -> float:
+        """Return the information in nats that columns a and b share beyond the columns `given`."""
+        self.require_joint("mutual_information")
+        first, second, rest = (self.positions_of(as_names(names)) for names in (a, b, given))
+        if len({*first, *second, *rest}) < len(first + second + rest):
+            raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
+        # I(a; b | c) = D(a, b, c) + D(c) − D(a, c) − D(b, c), where D is a marginal's divergence
+        # from the base measure. That measure is a product, so its share cancels.
+        parts = (first + second + rest, rest, first + rest, second + rest)
+        both, neither, one, other = (
+            self.section.distribution.divergence(self.section.fixed, part) for part in parts
+        )
+        return max(both + neither - one - other, 0.0)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.columns, self.section.shown, strict=True))
+
+    def positions_of(self, names: Iterable[str]) -> list[int]:
+        # For the library's own use.
+        names = list(names)
+        check_names(names, self.columns, "The call")
+        return [self._index[name] for name in names]
+
+    def encode(self, rows: Any, wrap: bool = True) -> Observations:
+        # For the library's own use. Without `wrap`, the end of a modelled period stays the end.
+        return self._encoded(match_columns(rows, self.columns), wrap)
+
+    def _encoded(self, chunk: sources.Chunk, wrap: bool = True) -> Observations:
+        columns = {}
+        for name, values in chunk.items():
+            j = self._index[name]
+            columns[j] = self.codecs[j].encode(values, wrap or j in self.section.given)
+        return self.section.rows(columns, sources.length(chunk))
+
+    def _conditions(self, rows: Observations) -> Observations:
+        """Return the rows with impossible cells emptied, and check that no given cell is empty."""
+        rows = self.section.without_impossible(rows)
+        self._require_given(rows)
+        return rows
+
+    def _mass(self, rows: Observations, upper: bool) -> Floats:
+        """Return P(Y ≤ y), or P(Y > y) if `upper`, for the one modelled column Y of each row."""
+        (j,) = self.section.modelled
+        if not self.given:
+            return self.section.marginal.mass(rows.values[j], upper)
+        marginals = self.section.marginals(j, self._conditions(rows.without([j])))
+        parts = (marginal.mass(rows.values[j, block], upper) for block, marginal in marginals)
+        return np.concatenate([np.empty(0), *parts])
+
+    @cached_property
+    def _moments(self) -> tuple[Sequence[Codec], Floats, Floats]:
+        self.require_joint("mean and cov")
+        numeric = [j for j in self.section.shown if not self.codecs[j].labels]
+        mean, covariance = self.section.distribution.moments(self.section.fixed, numeric)
+        return [self.codecs[j] for j in numeric], mean, covariance
+
+    def _only_column(self, what: str) -> int:
+        if len(self.section.modelled) > 1:
+            raise DataError(
+                f"{what} is for one column. "
+                f"Call marginal(name) first, with one of {list(self.columns)}."
+            )
+        return self.section.modelled[0]
+
+    def require_joint(self, what: str) -> None:
+        # For the library's own use.
+        if self.given:
+            raise DataError(
+                f"{what} needs values for the given columns {list(self.given)}. "
+                "Call condition first."
+            )
+
+    def _require_given(self, rows: Observations) -> None:
+        for name in self.given:
+            if (empty := np.flatnonzero(np.isnan(rows.values[self._index[name]]))).size:
+                raise DataError(
+                    f"Row {empty[0]} has no usable value of the given column {name!r}, whose own "
+                    "distribution is not modelled. Fill it in, or leave the row out."
+                )
+
+
+def _probabilities(q: Any) -> Floats:
+    levels = np.atleast_1d(np.asarray(q, dtype=float)).ravel()
+    if (bad := levels[~((levels >= 0) & (levels <= 1))]).size:
+        raise DataError(f"The probability {bad[0]} must be between 0 and 1.")
+    return levels
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"seed={seed!r} must be a whole number, zero or more, or None.") from error

@@ -1,0 +1,112 @@
+"""The interface of a fitted distribution, in encoded values and with columns by position."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anovaspline.arrays import Bools, Floats
+from anovaspline.axes.axis import Axis
+from anovaspline.axes.cells import Cells
+from anovaspline.data.observations import Observations
+from anovaspline.data.sample import row_keys
+
+_DRAWS = 50_000  # A probability from so many has a standard error of at most 0.002.
+# The draws for a divergence: of a margin whose density is cheap, and of any other.
+_CHEAP_DRAWS, _COSTLY_DRAWS = 10_000, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """One column's distribution given each of some rows, as `probabilities` (rows, cells)."""
+
+    cells: Cells
+    probabilities: Floats
+
+    def mass(self, y: Floats, upper: bool = False) -> Floats:
+        """Return P(Y ≤ y), or P(Y > y) if `upper`, for one y in each row or many in one row."""
+        return self.cells.mass(self.probabilities, y, upper)
+
+    def quantiles(self, q: Floats) -> Floats:
+        """Return the least values with P(Y ≤ value) ≥ q, of shape (rows, len(q))."""
+        return self.cells.quantiles(self.probabilities, q)
+
+
+class Distribution(ABC):
+    """A distribution of the `modelled` columns given the others, each of which has an axis.
+
+    A new kind supplies three operations: to integrate, to draw, and to give one column's marginal.
+    The functionals then follow from draws, and it may override them with something exact. Every
+    method conditions on the exact cells of its rows.
+    """
+
+    axes: Sequence[Axis]
+    modelled: Sequence[int]
+
+    @abstractmethod
+    def log_integral(self, rows: Observations) -> Floats:
+        """Return log ∫ f over all values of each row's other cells, or NaN if one is given.
+
+        It need not be normalised: a density is the difference between two of these.
+        """
+
+    @abstractmethod
+    def draw(self, rows: Observations, repeats: int, rng: np.random.Generator) -> Floats:
+        """Return copies of each row with its empty cells drawn, of shape (columns, n · repeats)."""
+
+    @abstractmethod
+    def marginal(self, j: int, rows: Observations, alone: bool = False) -> Marginal:
+        """Return the distribution of column j given the other cells of each row.
+
+        One that is asked for `alone`, and not as one of many, may have finer cells.
+        """
+
+    @property
+    def given(self) -> list[int]:
+        """The columns that are not modelled."""
+        return sorted(set(range(len(self.axes))).difference(self.modelled))
+
+    def possible(self, j: int, y: Floats) -> Bools:
+        """Tell which values column j can take, or be conditioned on."""
+        axis = self.axes[j]
+        return axis.log_base(y) > -np.inf if j in self.modelled else axis.can_be_given(y)
+
+    def draws(self, row: Observations, count: int = _DRAWS) -> Floats:
+        """Return the same draws each time, for an average."""
+        return self.draw(row, count, np.random.default_rng(0))
+
+    def probability(self, rows: Observations) -> Floats:
+        """Return the probability that each row's cells lie in their intervals."""
+        values = np.empty(len(rows))
+        _, shared = np.unique(row_keys(rows.values), return_inverse=True)
+        for group in (np.flatnonzero(shared == k) for k in np.unique(shared)):
+            y = self.draws(
+                Observations(rows.values[:, group[:1]])
+            )  # These rows' exact cells agree.
+            for i in group:
+                inside = [(y[j] > a[i]) & (y[j] <= b[i]) for j, (a, b) in rows.intervals.items()]
+                values[i] = np.all(inside, axis=0).mean()
+        return values
+
+    def moments(self, row: Observations, columns: Sequence[int]) -> tuple[Floats, Floats]:
+        """Return the mean and covariance of some empty columns of one row."""
+        values = self.draws(row)[list(columns)]
+        return values.mean(axis=1), np.atleast_2d(np.cov(values))
+
+    def divergence(self, row: Observations, columns: Sequence[int]) -> float:
+        """Return the divergence of some empty columns' marginal from their base measures."""
+        hidden = [j for j in row.unknown if j not in columns]
+        count = _COSTLY_DRAWS if hidden and len(columns) > 2 else _CHEAP_DRAWS
+        rows = Observations(self.draws(row, count)).without(hidden)
+        bases = sum(self.axes[j].log_base(rows.values[j]) for j in columns)
+        return float(np.mean(self.log_integral(rows) - bases) - self.log_integral(row)[0])
+
+    def mean_log_base(self, row: Observations, j: int) -> float:
+        """Return E log m_j(Y_j)."""
+        marginal = self.marginal(j, row, alone=True)
+        return float(marginal.probabilities[0] @ self.axes[j].log_base(marginal.cells.points))
+
+    def entropy(self, row: Observations, columns: Sequence[int]) -> float:
+        """Return −E log f of some empty columns."""
+        return -self.divergence(row, columns) - sum(self.mean_log_base(row, j) for j in columns)

@@ -1,0 +1,164 @@
+"""The unnormalised density of a log-spline, and its integrals over any of the columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from anovaspline.arrays import Floats, blocks
+from anovaspline.data.observations import Observations
+from anovaspline.integrate.exact.integrals import Integrals
+from anovaspline.integrate.exact.integrator import MAX_CELLS, Exact
+from anovaspline.integrate.exact.tree import Scope
+from anovaspline.integrate.field import Evidence, Field
+from anovaspline.integrate.monte_carlo import marginals
+from anovaspline.integrate.monte_carlo.gibbs import Path
+from anovaspline.space.design import Design, Subset
+from anovaspline.space.space import Space
+from anovaspline.threads import in_threads
+
+_TOLERANCE = 5e-4  # Nats between a row's last two rules, the finer of which is used.
+_ROW_CELLS = 1 << 24  # A tree larger than this is refined only once.
+_REFINEMENTS = 8  # A rule is then six times finer than the fit's.
+_ANNEALED_ROWS = 32  # Rows that share one run's overhead.
+
+
+@dataclass(frozen=True)
+class TreeLimits:
+    """The cells beyond which annealing replaces a tree: for `one` integral, and for `each` row."""
+
+    one: float
+    each: float
+
+
+# A model that was fitted exactly stays exact wherever memory allows. One that was fitted by Monte
+# Carlo has that error anyway, and takes the quicker way: annealing a row costs about 200,000 cells.
+EXACT_LIMITS, QUICK_LIMITS = TreeLimits(2 * MAX_CELLS, np.inf), TreeLimits(MAX_CELLS / 8, 2e5)
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """Π_j m_j(y_j) · exp g_θ(y), with the product over the modelled columns j.
+
+    Attributes
+    ----------
+    sizes
+        The size of the rule that the fit used for each modelled column.
+    log_normalizer
+        C, the log integral over all of them, or its average over the rows if others are given.
+    path
+        The way from the proposal to the model, along which Monte Carlo runs anneal.
+    """
+
+    space: Space
+    θ: Floats
+    sizes: dict[int, int]
+    log_normalizer: float
+    path: Path
+    limits: TreeLimits
+
+    @cached_property
+    def tensors(self) -> dict[Subset, Floats]:
+        """Each term's coefficients on the product of its bases."""
+        return {s: np.ascontiguousarray(self.space.tensor(self.θ, s)) for s in self.space.ranks}
+
+    def log_integral(self, rows: Observations) -> Floats:
+        """Return the log integral over each row's other cells, or NaN if one of those is given."""
+        y = rows.values
+        if not np.isnan(y).any():
+            return self._log_product(y)
+        values = np.full(len(rows), np.nan)
+        for free, group in rows.patterns():
+            if len(free) == len(y) == len(self.sizes):
+                values[group] = self.log_normalizer
+            elif self.sizes.keys() >= set(free):
+                values[group] = self._log_product(y[:, group], free)
+                group = group[values[group] > -np.inf]
+                if free and len(group):
+                    values[group] += self._log_sums(y[:, group], free)
+        return values
+
+    def _log_product(self, y: Floats, free: Sequence[int] = ()) -> Floats:
+        """Return the log of the base measures and the terms that touch no `free` column."""
+        absent = set(free)
+        terms = [s for s in self.tensors if absent.isdisjoint(s)] if absent else self.tensors
+
+        def block(rows: slice) -> Floats:
+            design, total = Design(self.space.axes, y[:, rows]), np.zeros(rows.stop - rows.start)
+            for j, axis in enumerate(self.space.axes):
+                if j not in self.sizes:
+                    total[~axis.can_be_given(y[j, rows])] = -np.inf
+                elif j not in absent:
+                    total += axis.log_base(y[j, rows])
+            for s in terms:
+                design.gather(s, self.tensors[s], total)
+            return total
+
+        return np.concatenate([np.empty(0), *in_threads(block, blocks(y.shape[1]))])
+
+    def field(self, y: Floats, sizes: Mapping[int, int]) -> Field:
+        """Return the field over the columns of `sizes`, with the rows' others as evidence."""
+        return Field(self.space, sizes, Evidence.at(self.space, y, self.space.neighbours(sizes)))
+
+    def cost(self, sizes: Mapping[int, int], keep: Scope = ()) -> float:
+        """Return the cells of the junction tree for one row, or infinity if it is unaffordable."""
+        field = Field(self.space, sizes)
+        exact = Exact(field, 4 * MAX_CELLS, keep)
+        cells = exact.tree.cost + np.prod([field.lengths[j] for j in keep], dtype=float)
+        return float(cells) if exact.affordable else np.inf
+
+    def _finer(
+        self, sizes: dict[int, int], cells: float, keep: Scope = ()
+    ) -> dict[int, int] | None:
+        """Return the next finer rules, if there are any within this many cells."""
+        axes = self.space.axes
+        finer = sizes | self.space.finer(
+            {j: k for j, k in sizes.items() if k < 2 * axes[j].largest_size}
+        )
+        return finer if finer != sizes and self.cost(finer, keep) <= cells else None
+
+    def finest(self, free: Sequence[int], cells: float, keep: Scope = ()) -> dict[int, int] | None:
+        """Return the finest rules within about this many cells, or `None` if it takes annealing."""
+        sizes = {j: self.sizes[j] for j in free}
+        if self.cost(sizes, keep) > self.limits.one:
+            return None
+        for _ in range(_REFINEMENTS):
+            if (finer := self._finer(sizes, cells, keep)) is None:
+                break
+            sizes = finer
+        return sizes
+
+    @cached_property
+    def _integrals(self) -> Integrals:
+        return Integrals(self.space, self.θ, _TOLERANCE)
+
+    def _log_sums(self, y: Floats, free: Sequence[int]) -> Floats:
+        """Return the log integral of the terms that touch the free columns.
+
+        Each row refines its own rules, until two agree.
+        """
+        sizes = {j: self.sizes[j] for j in free}
+        if (cost := self.cost(sizes)) > min(self.limits.one, self.limits.each):
+            return self._annealed_sums(y, sizes)
+        values, unsettled = self._integrals.at(sizes, y), np.arange(y.shape[1])
+        while len(unsettled) and (finer := self._finer(sizes, max(_ROW_CELLS, 4 * cost))):
+            sizes, previous = finer, values[unsettled]
+            values[unsettled] = self._integrals.at(sizes, y[:, unsettled])
+            unsettled = unsettled[np.abs(values[unsettled] - previous) > _TOLERANCE]
+        return values
+
+    def _annealed_sums(self, y: Floats, sizes: Mapping[int, int]) -> Floats:
+        """Return the same by Monte Carlo. Rows of one or two cells share one set of draws."""
+        observed = [j for j in range(len(y)) if j not in sizes]
+        if len(observed) <= 2 and len(self.sizes) == len(y):
+            field = Field(self.space, self.finest(observed, 1e3) or {}, self._particles)
+            return marginals.log_marginal(field, self.θ, y) + self.log_normalizer
+        fields = (self.field(y[:, rows], sizes) for rows in blocks(y.shape[1], _ANNEALED_ROWS))
+        return np.concatenate([marginals.log_sums(field, self.path) for field in fields])
+
+    @cached_property
+    def _particles(self) -> Evidence:
+        field, count = Field(self.space, self.sizes), marginals.PARTICLES
+        nodes = marginals.draw(field, self.path, count, np.random.default_rng(0))
+        return Evidence(field.at_nodes(nodes), np.full(count, 1 / count))

@@ -1,0 +1,86 @@
+"""One column of a log-spline, given some others and with the rest integrated out."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from anovaspline.arrays import Floats
+from anovaspline.axes.axis import Axis
+from anovaspline.axes.cells import Cells
+from anovaspline.axes.interpolation import Interpolation
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.distribution import Marginal
+from anovaspline.distribution.integrand import Integrand
+from anovaspline.integrate.conditional import FullConditional
+from anovaspline.integrate.exact.integrator import Exact
+from anovaspline.kernels import normalise
+
+_CELLS_PER_NODE = 12  # Of the fit's own rule, which already resolves the density.
+# The fewest cells for rows that differ, and for a distribution by itself, and the most.
+_FEWEST, _FEWEST_ALONE, _MOST = 512, 4096, 8192
+_SKETCH_CELLS = 4e6  # Of junction tree, for all the marginals of a figure.
+_UNRESOLVED = 1e-12  # A junction tree's marginals are not accurate below this.
+
+
+@lru_cache(maxsize=8)
+def _cells(axis: Axis, size: int, fewest: int) -> Cells:
+    return axis.cells(int(np.clip(_CELLS_PER_NODE * size, fewest, _MOST)))
+
+
+def marginal(integrand: Integrand, j: int, rows: Observations, alone: bool) -> Marginal:
+    """Return column j's distribution given the other exact cells of each row."""
+    space, rows = integrand.space, rows.without([j])
+    axis, near = space.axes[j], space.neighbours([j])
+    cells = _cells(axis, integrand.sizes[j], _FEWEST_ALONE if alone else _FEWEST)
+    ratios = np.zeros((len(rows), len(cells.points)))  # log f / m at each cell, up to a constant.
+    for free, group in rows.patterns():
+        if near.isdisjoint(free):
+            G = {a: F[1] for a, F in space.features(rows.values[:, group], near).items()}
+            conditional = FullConditional.of(space, integrand.θ, j, G, len(group))
+            ratios[group] = conditional.table(axis.features(cells.points))
+        else:
+            for i in group:
+                ratios[i] = _log_ratios(integrand, j, rows.values[:, i], cells.points)
+    ratios = np.nan_to_num(ratios, nan=0, neginf=-1e300)
+    return Marginal(cells, normalise(ratios + np.log(cells.masses))[0])
+
+
+def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floats:
+    """Return log f / m along column j, with one row's empty columns integrated out.
+
+    That is costly, but as smooth as the splines, so it is interpolated where the axis allows.
+    """
+    axis = integrand.space.axes[j]
+
+    def exact(values: Floats) -> Floats:
+        rows = np.repeat(y[:, None], len(values), axis=1)
+        rows[j] = values
+        return integrand.log_integral(Observations(rows)) - axis.log_base(values)
+
+    if not axis.is_smooth or len(points) == len(axis.atoms):
+        return exact(points)
+    # Four points to a piece, and enough for the shape that a single piece can take under exp.
+    u = np.linspace(1e-9, 1 - 1e-9, 4 * (len(axis.partition) - 1) + 33)
+    values = exact(np.r_[axis.at_position(u), axis.atoms])
+    return Interpolation(axis, u).at(np.nan_to_num(values, neginf=0), points)
+
+
+def sketched_marginals(integrand: Integrand) -> list[Marginal]:
+    """Return every column's marginal, well enough to draw, from one pass over a joint tree."""
+    nothing = Observations.empty(len(integrand.sizes))
+    if (sizes := integrand.finest(nothing.unknown, _SKETCH_CELLS)) is None:
+        return [marginal(integrand, j, nothing, alone=True) for j in integrand.sizes]
+    exact = Exact(integrand.field(nothing.values, sizes), np.inf)
+    probabilities, marginals = exact.moments(integrand.θ).calibration.marginals, []
+    for j, rule in exact.field.rules.items():
+        axis, diffuse = integrand.space.axes[j], len(rule.positions)
+        cells = _cells(axis, integrand.sizes[j], _FEWEST)
+        # Where the base measure is all but empty too, the ratio of two roundings would be wild.
+        fitted, base = np.maximum([probabilities[exact.tree.slots[j,]], rule.masses], _UNRESOLVED)
+        at_nodes, ratios = np.log(fitted / base), np.empty(len(cells.points))
+        ratios[cells.is_atom] = at_nodes[diffuse:]
+        if diffuse:
+            u = axis.position(cells.points[~cells.is_atom])
+            ratios[~cells.is_atom] = np.interp(u, rule.positions, at_nodes[:diffuse])
+        marginals.append(Marginal(cells, normalise((ratios + np.log(cells.masses))[None])[0]))
+    return marginals

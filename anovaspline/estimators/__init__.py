@@ -1,0 +1,1 @@
+"""The estimators, each of which reads from top to bottom."""

@@ -1,0 +1,61 @@
+"""The default estimator: Stone's form, with everything that he fixes in advance chosen from data.
+
+Each column is first fitted alone, and that margin m_j becomes its base measure. The model is then
+
+    f(y) = Π_j m_j(y_j) · exp(Σ_{s ∈ 𝒮} g_s(y_s) − C),
+
+in which a search chooses 𝒮, the rank of each g_s and its smoothing. Choices are made on the
+table's sample, and only the last fit sees every row.
+"""
+
+from collections.abc import Sequence
+
+from anovaspline.anova.assemble import Estimation
+from anovaspline.axes.making.column import Column, Settings
+from anovaspline.axes.making.inference import make_columns, refuse_linear_relations
+from anovaspline.data.copies import discount_copies
+from anovaspline.data.table import EncodedSource, Table
+from anovaspline.estimators import stone
+from anovaspline.estimators.request import Request
+from anovaspline.select.search import search
+from anovaspline.select.state import Plan
+
+# Each row of a conditional fit has a grid of its own, so its sample is smaller. These are the rows
+# for one, two, three and more modelled columns.
+_CONDITIONAL_ROWS = (16_384, 4096, 1024, 512)
+
+
+def estimate(request: Request, tick: stone.Tick = lambda _: None) -> Estimation:
+    """Read the table, make its axes, and choose whatever the request leaves open."""
+    plan = request.plan
+    columns, table = _columns(request, tick)
+    adaptive = any(column.candidates[0]().is_adaptive for column in columns)
+    if not adaptive and plan.max_order == 1:  # Nothing is left for a search to choose.
+        return stone.estimate(columns, table, plan, tick)
+    return _searched(columns, table, plan, tick)
+
+
+def _columns(request: Request, tick: stone.Tick) -> tuple[list[Column], Table]:
+    """Pass over the rows for the table's sample, and fit each column alone to that."""
+    plan, basis, partition = request.plan, request.basis, request.partition
+    table = EncodedSource.of(
+        request.source, request.kinds, request.weighting, request.missing
+    ).summarise()
+    if not (basis or partition) and all(plan.smoothing(s) is None for s in plan.include):
+        table = discount_copies(table)
+    unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
+    settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
+    columns, table = make_columns(table, request.kinds, settings, tick)
+    refuse_linear_relations([column.codec for column in columns], table, plan.joins)
+    if plan.given:
+        table = table.thinned(_CONDITIONAL_ROWS[min(len(plan.modelled), 4) - 1])
+    return columns, table
+
+
+def _searched(columns: Sequence[Column], table: Table, plan: Plan, tick: stone.Tick) -> Estimation:
+    """Take Stone's steps, with a search between the start and the last fit."""
+    axes, rivals = stone.choose_axes(columns, table, plan, tick)
+    state, statistics = stone.start(axes, table.sampled(), plan, tick)
+    state = search(state, table.sample)
+    shown = rivals if plan.max_order == 1 else None  # A term search shows its own path.
+    return stone.finish(columns, table, state, statistics, shown, precise=False)

@@ -1,0 +1,1 @@
+"""Exact integration on quadrature nodes, by a junction tree."""

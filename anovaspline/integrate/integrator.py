@@ -1,0 +1,93 @@
+"""The interface between a likelihood and a way of integrating, whether exact or Monte Carlo.
+
+With B the vector of all the space's functions and m the base measures, the log normaliser is
+C(θ) = log ∫ m · exp(θ · B). Its gradient is E[B] and its Hessian is Cov[B].
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from anovaspline.arrays import Floats, Ints
+from anovaspline.integrate.field import Field
+from anovaspline.space.design import Subset
+
+
+@dataclass(frozen=True, eq=False)
+class Clique:
+    """The `covariance` of the entries `indices` of B, which are the terms within one clique.
+
+    The first `shared` of them lie in its separator, and so in an earlier clique too.
+    """
+
+    indices: Ints
+    shared: int
+    covariance: Floats
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """A `value` of C that was confirmed independently of the fit, and its `error` in nats."""
+
+    value: float
+    error: float
+
+
+class Moments(Protocol):
+    """C and its derivatives at one θ, averaged over the rows of evidence."""
+
+    @property
+    def log_normalizer(self) -> float:
+        """C(θ)."""
+
+    @property
+    def error(self) -> float:
+        """The standard error of `log_normalizer`, which is 0 if it is exact."""
+
+    @property
+    def noise(self) -> Floats | None:
+        """A vector distributed like the error of `mean`, unless that is exact."""
+
+    @property
+    def mean(self) -> Floats:
+        """E[B]."""
+
+    def cliques(self) -> list[Clique]:
+        """Return the blocks of Cov[B] that lie within a clique."""
+
+    def product(self, v: Floats) -> Floats:
+        """Return Cov[B] v."""
+
+    def second_moment(self, s: Subset, t: Subset) -> Floats:
+        """Return E[B_s B_tᵀ] for two terms that lie in one term of the space."""
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:
+        """Return n draws of each free column's node, and of `ROW`."""
+
+
+class Integrator(Protocol):
+    """A way of integrating one field, which knows its own cost and can check its own result."""
+
+    @property
+    def field(self) -> Field:
+        """What is integrated."""
+
+    @property
+    def affordable(self) -> bool:
+        """Whether its cost is within the limit that it was given. If not, it must not be used."""
+
+    @property
+    def widest(self) -> int:
+        """The number of coefficients in the largest block of the Hessian."""
+
+    def moments(self, θ: Floats) -> Moments:
+        """Return the moments at θ."""
+
+    def confirm(
+        self, θ: Floats, used: Moments, tolerance: float, slack: float
+    ) -> Normalizer | None:
+        """Find C afresh on finer quadrature rules, to within `tolerance` nats.
+
+        Return `None` if that fails, or if the moments that the fit `used` were off by over `slack`.
+        """

@@ -1,0 +1,1 @@
+"""Integration by sequential Monte Carlo, for fields with no small junction tree."""

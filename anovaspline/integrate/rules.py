@@ -1,0 +1,56 @@
+"""A check that each column's quadrature rule is fine enough for a density.
+
+An optimiser will hide mass between the nodes of a coarse rule, so rules are checked as it goes.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from anovaspline.arrays import Floats
+from anovaspline.axes.axis import Axis, Features
+from anovaspline.data.sample import Sample
+from anovaspline.integrate.conditional import FullConditional
+from anovaspline.integrate.field import Field
+from anovaspline.integrate.integrator import Moments
+
+_PROBES = 200  # Rows of each sort at which to check. A mean gap needs little precision.
+_FINER = 1.5  # The ratio of two rules' sizes: far enough from 1 that they do not share an error.
+_OFFSET = 0.37  # An odd fraction keeps a probe off the edge between rows, where rounding decides.
+
+
+class RuleCheck:
+    """Each free column's full conditional distribution, at typical values of the other columns.
+
+    Those come from the model's `moments`, since it may be sharp where there are no data, and from
+    the `probes` of the data, which is where an optimiser gains by hiding mass.
+    """
+
+    def __init__(
+        self, field: Field, θ: Floats, moments: Moments, probes: Mapping[int, Features]
+    ) -> None:
+        self.space = field.space
+        drawn = field.at_nodes(moments.draw(_PROBES, np.random.default_rng(0)))
+        G = {j: features[1] for j, features in drawn.items()}
+        for j, (_, observed) in probes.items():
+            G[j] = np.concatenate([G[j], observed[:, : G[j].shape[1]]])
+        rows = _PROBES * (1 + bool(probes))
+        self._conditionals = {j: FullConditional.of(self.space, θ, j, G, rows) for j in field.rules}
+
+    def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
+        """Return the mean gap in nats between each rule that is not exact and a finer one."""
+        errors = {}
+        for j, finer in self.space.finer(sizes, _FINER).items():
+            if finer != sizes[j]:
+                axis, conditional = self.space.axes[j], self._conditionals[j]
+                coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
+                errors[j] = float(np.abs(coarse - fine).mean())
+        return errors
+
+
+def probes_of(axes: Sequence[Axis], sample: Sample) -> dict[int, Features]:
+    """Return the features of a few rows, spread evenly through the sample whatever its units."""
+    order = np.lexsort(sample.y[:3])
+    marks = (np.arange(_PROBES) + _OFFSET) / _PROBES * sample.n
+    rows = order[np.searchsorted(np.cumsum(sample.weights[order]), marks)]
+    return {j: axis.features(sample.y[j, rows]) for j, axis in enumerate(axes)}

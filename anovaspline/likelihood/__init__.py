@@ -1,0 +1,1 @@
+"""The log-likelihoods that a fit can maximise, behind one interface."""

@@ -1,0 +1,257 @@
+"""A fitted model."""
+
+import html
+import os
+import textwrap
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.anova.components import shown_terms
+from anovaspline.anova.projection import project
+from anovaspline.anova.record import Diagnostics, Record
+from anovaspline.arrays import Floats, Ints
+from anovaspline.distribution.density import Density
+from anovaspline.distribution.section import Section
+from anovaspline.errors import DataError
+from anovaspline.report import summary, tensors
+from anovaspline.space.design import Subset
+from anovaspline.terms import Terms, as_names, label
+
+if TYPE_CHECKING:
+    import sparse
+    import xarray as xr
+
+    from anovaspline.plot import Plots
+
+
+class Model(Density):
+    """A fitted density with its components, as `fit`, `fit_piecewise` and `load` return it.
+
+    Examples
+    --------
+    >>> import anovaspline as asp, numpy as np
+    >>> penguins = asp.penguins().dropna()
+    >>> model = asp.fit(penguins, "species*body_mass_g")
+    >>> model.component("species", "body_mass_g").dims
+    ('species', 'body_mass_g')
+    >>> np.allclose(model.contributions(penguins).sum("term"), model.logpdf(penguins))
+    True
+    """
+
+    def __init__(self, record: Record) -> None:
+        everything = tuple(range(len(record.codecs)))
+        super().__init__(Section(record.distribution, everything, record.nothing), record.codecs)
+        self.record = record  # For the library's own use.
+
+    def __repr__(self) -> str:
+        body = (
+            textwrap.fill(v, 100, initial_indent=f"  {k:<16}", subsequent_indent=" " * 18)
+            for k, v in self._facts().items()
+        )
+        return "\n".join([f"<anovaspline.Model of {self._title}>", *body])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr><th>{k}</th><td style="text-align:left">{html.escape(v)}</td></tr>'
+            for k, v in self._facts().items()
+        )
+        return f"<table><caption>Model of {html.escape(self._title)}</caption>{rows}</table>"
+
+    def _facts(self) -> dict[str, str]:
+        return {"terms": textwrap.shorten(str(self.terms), 400)} | summary.facts(self.record)
+
+    @property
+    def _title(self) -> str:
+        modelled = ", ".join(name for name in self.columns if name not in self.given)
+        given = f" given {', '.join(self.given)}" if self.given else ""
+        return textwrap.shorten(modelled + given, 200)
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The hierarchical set of terms: Stone's 𝒮."""
+        return Terms(map(self.record.names, self.record.terms), self.columns)
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, summed over the rows."""
+        return self.record.loglik * self.record.copies
+
+    @property
+    def dimension(self) -> float:
+        """The number of free parameters, or the effective number under smoothing."""
+        total = sum(self.record.dimensions.values())
+        return total if any(self.record.estimate.precision) else round(total)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows fitted, with their repeats."""
+        return self.record.n_rows
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """The method of integration, its error, and what the solver reported."""
+        return self.record.diagnostics
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """The candidates tried, with their log-likelihood, dimension and penalty.
+
+        Among partitions, the chosen one has the best `criterion`. A term search lists its path,
+        whose rounds also differ in resolution and smoothing: the last row is the model, and the
+        penalty is what its interactions paid to enter.
+        """
+        return self.record.selection.copy()
+
+    def summary(self, importance: bool = True) -> pd.DataFrame:
+        """Return one row for each term.
+
+        The columns are what was inferred (`kind`), the `dimension`, the component's standard
+        deviation (`std`), and for interactions the `importance` and a Wald test of dropping the
+        term with its supersets. The importance is the Kullback–Leibler divergence, in nats per
+        row, to the projection without them. After a search, the p-values are left out.
+
+        Importances take a refit for each interaction, which ``importance=False`` spares.
+        """
+        return summary.summary(self.record, importance)
+
+    def graph(self) -> pd.DataFrame:
+        """Return the pairs, as `source`, `target` and `importance`."""
+        return summary.graph(self.record)
+
+    def components(self, grid: Any = None, measure: str = "empirical") -> "xr.Dataset":
+        """Return all components on a grid, as variables that sum to the log density there.
+
+        Parameters
+        ----------
+        grid
+            A number of points for each column, or a dict of such numbers or of coordinates.
+        measure
+            Under which the components are orthogonal: ``"empirical"`` (Stone's) or ``"fitted"``.
+        """
+        from anovaspline.report import labelled
+
+        return labelled.dataset(self.record, grid, measure)
+
+    def component(
+        self, *names: Any, grid: Any = None, measure: str = "empirical"
+    ) -> "xr.DataArray":
+        """Return one component, with the coordinates `phi_stderr` and `phi_support`.
+
+        They hold its standard error at each point of the grid, and whether data lie near that
+        point.
+        """
+        from anovaspline.report import labelled
+
+        flat = [name for group in names for name in as_names(group)]
+        return labelled.component(self.record, self._term(flat), grid, measure).transpose(*flat)
+
+    def contributions(self, rows: Any) -> "xr.DataArray":
+        """Return each component at each row, over (`row`, `term`). A row sums to its `logpdf`.
+
+        Terms that touch a missing cell are 0, and the label ``missing`` holds the remainder.
+        """
+        from anovaspline.report import labelled
+
+        known = self.encode(rows)
+        parts = labelled.contributions(self.record, known.values, self.section.log_density(known))
+        indexed = isinstance(rows, pd.DataFrame) and rows.index.nlevels == 1
+        return parts.assign_coords(row=rows.index.to_numpy()) if indexed else parts
+
+    def project(self, terms: Any) -> tuple["Model", float]:
+        """Return the closest model with fewer terms, and the Kullback–Leibler divergence to it.
+
+        Every column keeps its main effect.
+        """
+        if self.given:
+            raise DataError(
+                "A conditional model keeps no rows to project with. "
+                "Fit it again with the fewer terms."
+            )
+        wanted = Terms(terms, self.columns).add(*self.columns)
+        record, divergence = project(self.record, {self._term(term) for term in wanted})
+        return Model(record), divergence
+
+    def breaks(self, name: Any) -> Any:
+        """Return a column's partition, ends included."""
+        (j,) = self.positions_of([str(name)])
+        if not len(breaks := self.section.distribution.axes[j].partition):
+            raise DataError(f"Column {name!r} has levels, not pieces. Name a numeric column.")
+        return np.asarray(self.codecs[j].decode(breaks))
+
+    def degrees(self, name: Any) -> Ints:
+        """Return the polynomial degree on each piece of a column."""
+        (j,) = self.positions_of([str(name)])
+        if (degrees := self.section.distribution.axes[j].degrees) is None:
+            raise DataError(f"Column {name!r} has no degree. Name one with a polynomial basis.")
+        return degrees
+
+    def coefficients(self, term: Any) -> Floats:
+        """Return a term's coefficient tensor, of shape (J, …, J), before it is made orthogonal."""
+        return tensors.coefficients(self.record, self._ordered(term))
+
+    def design(self, rows: Any, term: Any) -> "sparse.COO":
+        """Return a term's tensor-product basis at the rows, of shape (rows, J, …, J)."""
+        columns = self._ordered(term)
+        density = Density(replace(self.section, shown=tuple(sorted(columns))), self.codecs)
+        # An array is matched to all the columns by position. A table needs only the term's.
+        known = (self if isinstance(rows, np.ndarray | list) else density).encode(rows)
+        return tensors.design(self.record, known.values, columns)
+
+    def hessian(self, term: Any, other: Any = None) -> "sparse.COO":
+        """Return the block E[B_term B_otherᵀ] under the model, with the axes of both terms."""
+        self.require_joint("hessian")
+        other = term if other is None else other
+        return tensors.second_moment(self.record, self._ordered(term), self._ordered(other))
+
+    @property
+    def plot(self) -> "Plots":
+        """Figures: ``components``, ``graph``, ``marginals``, ``selection`` and ``explain``."""
+        from anovaspline.plot import Plots
+
+        return Plots(self, self._margins)
+
+    def _margins(self) -> list["xr.Dataset"]:
+        from anovaspline.report import labelled
+
+        return labelled.margins(self.record)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page with the summary, the diagnostics and the plots."""
+        from anovaspline.plot.report import write_report
+
+        facts = summary.facts(self.record) | summary.solver_facts(self.record)
+        table = self.summary()
+        text, notes = summary.formatted(table), table.attrs["notes"]
+        write_report(path, self._title, self.plot, facts, text, notes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file. An earlier file stays whole until the new one is complete."""
+        from anovaspline.storage import netcdf
+
+        netcdf.save(self.record, path)
+
+    def _term(self, names: Any) -> Subset:
+        term = tuple(sorted(self.positions_of(as_names(names))))
+        if term not in shown_terms(self.record):
+            raise DataError(
+                f"The model has no component {label(as_names(names))}. Its terms are {self.terms}."
+            )
+        return term
+
+    def _ordered(self, term: Any) -> Subset:
+        """Return the columns of one of the model's terms, in the order in which it names them."""
+        is_formula = isinstance(term, str) and term not in self.columns
+        names = Terms(term).columns if is_formula else as_names(term)
+        self._term(names)  # Refuse a term that the model lacks.
+        return tuple(self.positions_of(names))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. No code in the file is run."""
+    from anovaspline.storage import netcdf
+
+    return Model(netcdf.load(path))

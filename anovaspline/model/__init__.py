@@ -1,1 +1,0 @@
-"""Fitted models: their distributions, components, summaries and files."""

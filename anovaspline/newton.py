@@ -1,0 +1,104 @@
+"""Newton's method with a line search: the one solver, for margins and for whole models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+from anovaspline.arrays import Floats
+
+_ARMIJO = 0.1  # The share of its promised gain that a step must deliver.
+_PLUNGE = 20  # A trial that loses this many times its promise is cut to a quarter, not a half.
+_ROUNDING = 1e-12  # The relative error of a value. The last steps gain no more than that.
+_MAX_CUTS = 60  # After so many halvings, a step is below the precision of θ.
+
+
+class Objective(ABC):
+    """A concave function, expanded to second order at one point θ.
+
+    Most trial points are rejected on their value alone, so the derivatives should be lazy.
+    """
+
+    θ: Floats
+
+    @property
+    @abstractmethod
+    def value(self) -> float:
+        """The function's value."""
+
+    @property
+    @abstractmethod
+    def gradient(self) -> Floats:
+        """Its gradient g."""
+
+    @abstractmethod
+    def direction(self) -> Floats:
+        """Return H⁻¹ g, or nearly that, where −H is the Hessian."""
+
+    @abstractmethod
+    def at(self, θ: Floats) -> Self:
+        """Return the same function at another point."""
+
+    @property
+    def slack(self) -> float:
+        """How far `value` may be too high, if it is only an estimate."""
+        return 0.0
+
+    @property
+    def noise(self) -> float:
+        """The part of gᵀ H⁻¹ g that is due to error in g, if that is only an estimate."""
+        return 0.0
+
+
+_Objective = TypeVar("_Objective", bound=Objective)
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[_Objective]):
+    """A move from `start` to `end`, by some `length` of the Newton `direction`.
+
+    The `slope` is gᵀ H⁻¹ g, which is twice what a full step would gain on a quadratic. A length of
+    0 means that no step helped.
+    """
+
+    start: _Objective
+    direction: Floats
+    slope: float
+    length: float
+    end: _Objective
+
+
+def maximise(
+    objective: _Objective,
+    review: Callable[[Step[_Objective]], _Objective | None],
+    steps: int,
+    regrowth: float = float("inf"),
+) -> Step[_Objective]:
+    """Take at most this many damped Newton steps, and return the last.
+
+    After each one, `review` returns `None` to stop, or else the objective to go on from. That is
+    the step's end, unless it changes the function, as an update of smoothing parameters does.
+    Where values are costly, `regrowth` limits a step's first trial to that many times the length
+    of the step before.
+    """
+    length = 1.0
+    for _ in range(steps):
+        step = _damped_step(objective, min(regrowth * length, 1))
+        if (following := review(step)) is None or not step.length:
+            break
+        objective, length = following, step.length
+    return step
+
+
+def _damped_step(start: _Objective, length: float) -> Step[_Objective]:
+    """Shorten the Newton step until it satisfies Armijo's rule."""
+    direction = start.direction()
+    slope = float(start.gradient @ direction)
+    # Error in this gradient and in the last one both pass for a gain.
+    promise, value = slope - 2 * start.noise, start.value - start.slack
+    for _ in range(_MAX_CUTS):
+        trial = start.at(start.θ + length * direction)
+        if trial.value >= value + _ARMIJO * length * promise - _ROUNDING * (1 + abs(value)):
+            return Step(start, direction, slope, length, trial)
+        length *= 0.5 if trial.value > value - _PLUNGE * length * promise else 0.25
+    return Step(start, direction, slope, 0.0, start)

@@ -1,0 +1,1 @@
+"""A fit as text, data frames and labelled arrays."""

@@ -1,0 +1,116 @@
+"""Components as xarray objects."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from anovaspline.anova import components
+from anovaspline.anova.bands import standard_errors
+from anovaspline.anova.record import Record
+from anovaspline.arrays import Floats
+from anovaspline.data.observations import Observations
+from anovaspline.distribution.distribution import Marginal
+from anovaspline.distribution.marginal import sketched_marginals
+from anovaspline.report.grid import make_grid
+from anovaspline.space.design import Subset
+from anovaspline.terms import label
+
+_NORMALIZER_CELLS = 20_000  # Each is an integral, so a larger grid goes without its normaliser.
+_CURVE_POINTS = 301
+
+
+def _coordinates(record: Record, grid: Mapping[int, Floats]) -> dict[str, Any]:
+    return {record.codecs[j].name: record.codecs[j].coordinates(y) for j, y in grid.items()}
+
+
+def _wrapped(record: Record, grid: Mapping[int, Floats]) -> dict[int, Floats]:
+    return {j: record.codecs[j].wrap(y) for j, y in grid.items()}
+
+
+def dataset(record: Record, grid: Any, measure: str) -> xr.Dataset:
+    """Return every component on one grid."""
+    terms = components.shown_terms(record)
+    shown = make_grid(record, terms, grid)
+    points = _wrapped(record, shown)
+    variables: dict[str, Any] = {label(()): components.constant(record, measure)}
+    for s in terms:
+        names = record.names(s)
+        variables[label(names)] = names, components.on_grid(record, s, points, measure)
+    given = [j for j in record.distribution.given if j in points]
+    shape = [len(points[j]) for j in given]
+    if given and math.prod(shape) <= _NORMALIZER_CELLS:
+        y = np.full((len(record.codecs), math.prod(shape)), np.nan)
+        # A given column that is in no term shown does not affect the result, so any value will do.
+        y[record.distribution.given] = record.coverage.ranges[record.distribution.given, :1]
+        meshes = np.meshgrid(*(points[j] for j in given), indexing="ij")
+        y[given] = [mesh.ravel() for mesh in meshes]
+        shift = record.log_normalizer - record.distribution.log_integral(Observations(y))
+        variables["normalizer"] = record.names(tuple(given)), shift.reshape(shape)
+    return xr.Dataset(variables, _coordinates(record, shown), {"measure": measure, "units": "nats"})
+
+
+def component(record: Record, term: Subset, grid: Any, measure: str) -> xr.DataArray:
+    """Return one component, with its standard errors and where it has data."""
+    shown, names = make_grid(record, [term], grid), record.names(term)
+    points = _wrapped(record, shown)
+    covered = record.coverage.supported(record.estimate.space.axes, term, [points[j] for j in term])
+    errors = standard_errors(record, term, points, measure)
+    values = components.on_grid(record, term, points, measure)
+    extra = {"phi_stderr": (names, errors), "phi_support": (names, covered)}
+    coordinates = _coordinates(record, shown) | extra
+    attributes = {"measure": measure, "units": "nats"}
+    return xr.DataArray(values, coordinates, names, label(names), attributes)
+
+
+def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
+    """Return each component at each row, and whatever else makes the row sum to its log density."""
+    missing = np.isnan(y)
+    filled = np.where(missing, record.coverage.ranges[:, :1], y)
+    possible = np.array([record.distribution.possible(j, v) for j, v in enumerate(filled)])
+    parts = {label(()): np.full(y.shape[1], components.constant(record))}
+    for s, φ in components.at_rows(record, filled).items():
+        silent = missing[list(s)].any(axis=0)
+        if len(s) > 1:  # An impossible value shows in its main effect alone.
+            silent |= ~possible[list(s)].all(axis=0)
+        parts[label(record.names(s))] = np.where(silent, 0, φ)
+    total = sum(parts.values())
+    rest = np.where(total > -np.inf, logpdf, 0) - np.where(total > -np.inf, total, 0)
+    if record.distribution.given:
+        parts["normalizer"] = np.where(missing.any(axis=0), 0, rest)
+    if missing.any():
+        parts["missing"] = np.where(missing.any(axis=0), rest, 0)
+    values = np.stack(list(parts.values()), axis=1)
+    dims = ("row", "term")
+    return xr.DataArray(values, {"term": list(parts)}, dims, "contribution", {"units": "nats"})
+
+
+def margins(record: Record) -> list[xr.Dataset]:
+    """Return each column's histogram and atoms, beside its fitted marginal if the fit is joint."""
+    if record.distribution.given:
+        return [_margin(record, j, None) for j in range(len(record.codecs))]
+    marginals = sketched_marginals(record.distribution.integrand)
+    return [_margin(record, j, marginal) for j, marginal in enumerate(marginals)]
+
+
+def _margin(record: Record, j: int, marginal: Marginal | None) -> xr.Dataset:
+    codec, histogram = record.codecs[j], record.coverage.histograms[j]
+    axis, edges = record.estimate.space.axes[j], histogram.edges
+    variables: dict[str, Any] = {
+        "histogram": ("bin", histogram.shares / np.diff(edges)),
+        "observed": ("atom", histogram.atom_shares),
+    }
+    coordinates = {"edge": codec.coordinates(edges), "atom": codec.coordinates(axis.atoms)}
+    if marginal:
+        variables["fitted"] = "atom", marginal.probabilities[0, marginal.cells.is_atom]
+        if len(edges):
+            last = edges[-1] - 1e-9 * (edges[-1] - edges[0])
+            cuts = np.unique(axis.snap(np.linspace(edges[0], last, _CURVE_POINTS)))
+            without_atoms = marginal.probabilities * ~marginal.cells.is_atom
+            smooth = replace(marginal, probabilities=without_atoms)
+            variables["density"] = "point", np.diff(smooth.mass(cuts)) / np.diff(cuts)
+            coordinates["point"] = codec.coordinates((cuts[1:] + cuts[:-1]) / 2)
+    return xr.Dataset(variables, coordinates, {"name": codec.name, "labelled": bool(codec.labels)})

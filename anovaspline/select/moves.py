@@ -1,0 +1,177 @@
+"""The two moves of the term search: dropping terms that no longer pay, and adding those that do."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from anovaspline.arrays import Floats, inverse_root
+from anovaspline.penalties import Candidates
+from anovaspline.penalties.comparison import price
+from anovaspline.select.budget import Budget
+from anovaspline.select.resolution import starting_ranks
+from anovaspline.select.screening import RANKS, Residuals, Score, triangles
+from anovaspline.select.state import State
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.problem import Maximum
+from anovaspline.space.design import Subset
+from anovaspline.space.identifiability import is_identifiable
+from anovaspline.space.space import Ranks
+from anovaspline.terms import subsets
+
+_PAIRS_TESTED = 4  # For each column in a round: twice as many as can enter.
+# Without either of the next two, the benchmark tables fit 30% slower and lose about 0.04 nats.
+_TERMS_PER_COLUMN = 2  # In one round. Rivals for a column often explain the same dependence.
+_WEAKEST_SHARE = 0.1  # Of the round's best gain. A weak term must not use up a strong one's room.
+# Nats per row that a triple must gain. Lesser ones add 0.002 there, for 10% more time.
+_TRIPLE_WORTH = 0.003
+# A term stays while it pays this share of its price. With few rows Wald's statistic is well below
+# the score's, and at the full price a chain of 200 columns and 50 rows loses most of its pairs.
+_KEEP = 0.7
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """A term's best `rank`, its `gain` there beyond the `price`, and whether that is enough."""
+
+    rank: int
+    gain: float
+    price: float
+    pays: bool
+
+
+def _prices(
+    state: State, term: Subset, gains: Floats, dimensions: Floats, present: Collection[Subset]
+) -> Floats:
+    """Return the penalty for a term at some ranks.
+
+    With k others of its order `present`, it has k + 1 times fewer rivals, as in Benjamini and
+    Hochberg's (1995) control of the false discovery rate.
+    """
+    rivals: float = math.comb(len(state.plan.names), len(term)) * len(RANKS[len(term)])
+    rivals /= 1 + sum(len(s) == len(term) and s != term for s in present)
+    log_count = np.full(len(dimensions), math.log(max(rivals, 1)))
+    candidates = Candidates("terms", state.problem.n, gains, dimensions, dimensions + 1, log_count)
+    return price(state.plan.penalty, candidates)
+
+
+def _offer(state: State, score: Score, present: Collection[Subset]) -> _Offer:
+    prices = _prices(state, score.term, score.statistics / 2, score.dimensions, present)
+    gains = score.statistics / 2 - prices
+    best = int(np.argmax(gains))
+    least = _TRIPLE_WORTH * state.problem.n if len(score.term) > 2 else 0
+    rank, gain = RANKS[len(score.term)][best], max(gains[best] + score.surplus, 0)
+    return _Offer(rank, gain, float(prices[best]), gains[best] > least)
+
+
+def pruned(
+    state: State, maximum: Maximum, residuals_of: Callable[[Estimate], Residuals]
+) -> tuple[State, Residuals]:
+    """Drop the terms that no longer pay their penalty, and return the residuals without them.
+
+    Wald's statistic nominates them, but it also falls towards 0 as a term comes to rule some
+    combination out (Hauck and Donner, 1977). So a term stays if, without it, the score test would
+    call it back.
+    """
+    space, θ = maximum.estimate.space, maximum.estimate.θ
+    covered = {r for s in space.ranks for r in combinations(s, len(s) - 1)}
+    gains, weak = {}, []
+    for s in space.ranks.keys() - set(state.plan.include):
+        entries = space.indices([s])
+        z = inverse_root(maximum.inverse_hessian.covariance(entries)) @ θ[entries]
+        gains[s], edf = float(z @ z / 2), max(maximum.edf[entries].sum(), 1)
+        if s not in covered:
+            (cost,) = _prices(state, s, np.array([gains[s]]), np.array([edf]), space.ranks)
+            if gains[s] < _KEEP * cost:
+                weak.append(s)
+    weak.sort(key=lambda s: (gains[s], s))
+    state = replace(state, gains={**state.gains, **gains})
+    while weak:
+        # Two terms on one column may each be dispensable only while the other stays.
+        dropped: list[Subset] = []
+        for s in weak:
+            if all(set(s).isdisjoint(t) for t in dropped):
+                dropped.append(s)
+        smaller = _without(state, maximum, dropped)
+        residuals = residuals_of(smaller)
+        scores = (score for s in dropped for score in residuals.scores(s))
+        needed = {score.term for score in scores if _offer(state, score, smaller.space.ranks).pays}
+        if not needed:
+            return replace(state, estimate=smaller, before=smaller), residuals
+        weak = [s for s in weak if s not in needed]
+    return replace(state, before=state.estimate), residuals_of(state.estimate)
+
+
+def _without(state: State, maximum: Maximum, dropped: Sequence[Subset]) -> Estimate:
+    """Drop some terms, and move the others as far as a quadratic approximation says to make up."""
+    estimate, V = maximum.estimate, maximum.inverse_hessian
+    entries, pull = estimate.space.indices(dropped), np.zeros(len(estimate.θ))
+    root = inverse_root(V.covariance(entries))
+    pull[entries] = (root @ estimate.θ[entries]) @ root
+    kept = {s: ranks for s, ranks in estimate.space.ranks.items() if s not in dropped}
+    return estimate.at(estimate.θ - V.solve(pull)).with_ranks(kept, state.problem.smoothing)
+
+
+def _scores(state: State, residuals: Residuals, triples: bool) -> list[Score]:
+    """Return the tests of the promising absent terms, best first."""
+    present, modelled = state.estimate.space.ranks, state.estimate.sizes.keys()
+    columns, barred = len(state.plan.names), {*state.plan.exclude, *state.refused}
+
+    def allowed(terms: Iterable[Subset]) -> list[Subset]:
+        absent = (s for s in terms if s not in present and not modelled.isdisjoint(s))
+        return [s for s in absent if barred.isdisjoint(subsets(s))]
+
+    pairs = allowed(combinations(range(columns), 2))
+    scores = residuals.promising_pairs(pairs, _PAIRS_TESTED * columns)
+    if triples:
+        terms = {*triangles(present, modelled), *residuals.promising_triples(columns)}
+        scores += [score for s in allowed(sorted(terms)) for score in residuals.scores(s)]
+    return sorted(scores, key=lambda score: -_offer(state, score, present).gain)
+
+
+def extended(
+    state: State, residuals: Residuals, triples: bool
+) -> tuple[State, dict[Subset, Ranks]]:
+    """Return the ranks with the best terms that fit the budget, and a state that notes them.
+
+    The first round takes a forest, as Chow and Liu (1968) do, since until the strongest pairs are
+    fitted nearly every pair looks dependent.
+    """
+    space, modelled = state.estimate.space, state.estimate.sizes.keys()
+    ranks, gains, prices = dict(space.ranks), dict(state.gains), dict(state.prices)
+    budget, refused = Budget(state.problem, state.estimate, ranks), set(state.refused)
+    forest = DisjointSet(range(len(space.axes))) if len(state.path) == 1 else None
+    # With few modelled columns, every term shares one of them.
+    quota = max(_TERMS_PER_COLUMN, len(space.axes) // len(modelled) // 2)
+    taken, best = Counter[int](), 0.0
+    for score in _scores(state, residuals, triples):
+        # Each term that enters lowers the price of the next, as in a step-down test.
+        s, offer = score.term, _offer(state, score, ranks)
+        if s in ranks or not offer.pays:
+            continue
+        if forest is not None:
+            if not forest.merge(*s):
+                continue
+        elif offer.gain < _WEAKEST_SHARE * best or any(taken[j] >= quota for j in s):
+            continue
+        wanted = [r for r in subsets(s) if r not in ranks and not modelled.isdisjoint(r)]
+        new = starting_ranks(space, wanted, offer.rank)
+        unpenalised = state.problem.smoothing(s) == 0
+        if (
+            unpenalised
+            and is_identifiable(space.with_ranks(ranks | new), residuals.sample) is False
+        ):
+            continue
+        if not budget.admit(ranks, new):
+            refused.add(s)
+            continue
+        ranks |= new
+        best = max(best, offer.gain)
+        taken.update(s)
+        gains |= dict.fromkeys(new, offer.gain)
+        prices |= dict.fromkeys(new, 0.0) | {s: offer.price}
+    return replace(state, gains=gains, prices=prices, refused=frozenset(refused)), ranks

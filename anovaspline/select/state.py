@@ -1,0 +1,100 @@
+"""What is to be fitted, and how far a search has come. Neither ever changes in place."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+from anovaspline.penalties import Penalty
+from anovaspline.solve.estimate import Estimate, Smoothing
+from anovaspline.solve.problem import Maximum, Problem
+from anovaspline.space.design import Subset
+from anovaspline.space.space import Ranks
+from anovaspline.terms import label
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `fit` that say what to fit, with the columns of `names` by position.
+
+    The terms of `include` are always present. If `max_order` is above 1, a search adds others up
+    to that order, but none of `exclude`.
+    """
+
+    names: Sequence[str]
+    include: Sequence[Subset]
+    exclude: Collection[Subset]
+    max_order: int
+    given: Collection[int]
+    penalty: Penalty
+    smoothing: Smoothing
+    seed: int = 0
+    integration: str = "auto"
+
+    @property
+    def modelled(self) -> list[int]:
+        """The columns that are not given."""
+        return [j for j in range(len(self.names)) if j not in self.given]
+
+    def named(self, term: Subset) -> tuple[str, ...]:
+        """Return a term's columns by name."""
+        return tuple(self.names[j] for j in term)
+
+    def label(self, term: Subset) -> str:
+        """Return the name of a term's component."""
+        return label(self.named(term))
+
+    def joins(self, columns: Sequence[int]) -> bool:
+        """Tell whether the model may hold every pair of these columns that is not wholly given."""
+        pairs = [s for s in combinations(columns, 2) if not set(s) <= set(self.given)]
+        searched = [s for s in pairs if self.max_order > 1 and s not in self.exclude]
+        return bool(pairs) and all(s in self.include or s in searched for s in pairs)
+
+
+@dataclass(frozen=True)
+class Round:
+    """One model on the search's path, whose `penalty` is what its terms paid to enter.
+
+    `loglik` leaves out the base measures, and `dimension` is the effective one.
+    """
+
+    terms: tuple[Subset, ...]
+    loglik: float
+    dimension: float
+    penalty: float
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A `plan` on its way to a fit: the `problem` as it now stands, and the next `estimate` to try.
+
+    Attributes
+    ----------
+    before
+        The last round's fit, after pruning. The estimate differs from it by that round's moves.
+    path
+        The model of each round so far.
+    gains, prices
+        The nats that each term is thought to gain, and those that it paid to enter.
+    refused
+        Terms that the data called for and the budget kept out.
+    """
+
+    plan: Plan
+    problem: Problem
+    estimate: Estimate
+    before: Estimate | None = None
+    path: tuple[Round, ...] = ()
+    gains: Mapping[Subset, float] = field(default_factory=dict)
+    prices: Mapping[Subset, float] = field(default_factory=dict)
+    refused: frozenset[Subset] = frozenset()
+
+    def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "State":
+        """Return the state whose estimate has these terms."""
+        return replace(self, estimate=self.estimate.with_ranks(ranks, self.problem.smoothing))
+
+    def after(self, maximum: Maximum) -> "State":
+        """Return the state at a maximum, with that model added to the path."""
+        terms = tuple(maximum.estimate.space.ranks)
+        penalty = sum(self.prices.get(s, 0.0) for s in terms)
+        reached = Round(terms, maximum.loglik, float(maximum.edf.sum()), penalty)
+        return replace(self, estimate=maximum.estimate, path=(*self.path, reached))

@@ -1,0 +1,1 @@
+"""Models in files: the schema, its container, and a reader of format 1."""
