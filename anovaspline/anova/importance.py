@@ -6,14 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from anovaspline.anova.wald import Wald
+from anovaspline.anova.wald import Wald, supersets
 from anovaspline.arrays import Floats
 from anovaspline.integrate.field import NO_EVIDENCE, Evidence
 from anovaspline.likelihood.conditional import ConditionalLikelihood
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
-from anovaspline.solve.maximise import maximise
-from anovaspline.solve.problem import Maximum, Problem
+from anovaspline.solve.maximise import maximise, penalised
+from anovaspline.solve.problem import Problem, TooCostly
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Space
 from anovaspline.threads import serial_blas
@@ -25,6 +25,9 @@ _FEW_INTERACTIONS, _FEW_COEFFICIENTS = 12, 600  # Up to these, a projection refi
 _REGION = 4  # Otherwise it refits those within this many columns,
 _QUADRATIC = 0.03  # unless the divergence is small enough for its quadratic approximation.
 _EXACT, _ROUGH = 2e-5, 2e-3  # Nats per row that a projection may leave, in those two cases.
+# A warm projection starts from the fit, or from the best of these shares of it. From 0 alone, Newton's
+# method would take dozens of steps to rebuild a thin ridge.
+_STARTS = (0.1, 0.0)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Projector:
     given: Evidence = NO_EVIDENCE
 
     def start(
-        self, terms: Collection[Subset], columns: Collection[int]
+        self, terms: Collection[Subset], columns: Collection[int], warm: bool = True
     ) -> tuple[Problem, Estimate]:
         """Return the problem of projecting the marginal of some columns on some terms."""
         fitted, share = self.estimate, 1 if self.given.features else _FAINT
@@ -67,10 +70,12 @@ class Projector:
             likelihood, lambda s: share * fitted.smoothing[s], JunctionTreeIntegration()
         )
         sizes = {j: size for j, size in fitted.sizes.items() if j in columns}
-        blank = replace(fitted, θ=np.zeros(len(fitted.θ)), sizes=sizes, iterations=0)
-        return problem, blank.with_ranks(
-            {s: fitted.space.ranks[s] for s in terms}, problem.smoothing
-        )
+        ranks = {s: fitted.space.ranks[s] for s in terms}
+        start = replace(fitted, sizes=sizes, iterations=0).with_ranks(ranks, problem.smoothing)
+        if not warm or isinstance(objective := penalised(problem, start), TooCostly):
+            return problem, start.at(0 * start.θ)
+        trials = [objective, *(objective.at(share * start.θ) for share in _STARTS)]
+        return problem, max(trials, key=lambda trial: trial.value).estimate
 
     @serial_blas()
     def importances(self, tests: Mapping[Subset, Wald]) -> Importances:
@@ -82,15 +87,16 @@ class Projector:
         @cache
         def loglik(region: frozenset[int], without: Subset | None) -> float:
             """Return E log g of a projection g less the base measures, or NaN if it fails."""
-            kept = [
-                t
-                for t in terms
-                if region.issuperset(t) and not (without and set(without) <= set(t))
-            ]
+            dropped = supersets(terms, without) if without else []
+            kept = [t for t in terms if region.issuperset(t) and t not in dropped]
             tolerance = self.n * (_EXACT if exact else _ROUGH)
-            outcome = maximise(*self.start(kept, region), tolerance, tune=False, refining=False)
-            settled = isinstance(outcome, Maximum) and outcome.converged
-            return outcome.loglik / self.n if isinstance(outcome, Maximum) and settled else np.nan
+            # The many small projections of a joint fit are about 15% quicker from 0.
+            outcome = maximise(
+                *self.start(kept, region, warm=conditional), tolerance, tune=False, refining=False
+            )
+            if isinstance(outcome, TooCostly) or not outcome.converged:
+                return np.nan
+            return outcome.loglik / self.n
 
         values, unsettled = dict(Importances.quadratic(tests).values), []
         for s in (s for s in tests if exact or values[s] >= _QUADRATIC):

@@ -105,7 +105,7 @@ def test_saved_files_keep_their_components(path):
     if "importances" in expected:
         assert importances == pytest.approx(expected["importances"], abs=2e-3)
     else:  # That release stopped these refits early, and was 0.01 below its own projections.
-        for term in ("spend", "x"), ("spend", "at"), ("kind", "x"):
+        for term in (term for term in model.terms if len(term) > 1):
             _, divergence = model.project(model.terms.remove(term))
             assert importances[f"phi({','.join(term)})"] == pytest.approx(divergence, abs=2e-3)
 
