@@ -105,8 +105,10 @@ def _netcdf(record: Record) -> bytes:
         }
     )
     content = io.BytesIO()
-    gridded.to_netcdf(content, engine="h5netcdf")
-    state.to_netcdf(content, mode="a", group="anovaspline", engine="h5netcdf")
+    # Older versions of xarray would give a file in memory to SciPy, whatever engine is named.
+    with h5netcdf.File(content, "w") as root:
+        gridded.dump_to_store(xr.backends.H5NetCDFStore(root, mode="w"))
+        state.dump_to_store(xr.backends.H5NetCDFStore(root.create_group("anovaspline"), mode="w"))
     return content.getvalue()
 
 
