@@ -25,8 +25,8 @@ _FEW_INTERACTIONS, _FEW_COEFFICIENTS = 12, 600  # Up to these, a projection refi
 _REGION = 4  # Otherwise it refits those within this many columns,
 _QUADRATIC = 0.03  # unless the divergence is small enough for its quadratic approximation.
 _EXACT, _ROUGH = 2e-5, 2e-3  # Nats per row that a projection may leave, in those two cases.
-# A warm projection starts from the fit, or from the best of these shares of it. From 0 alone, Newton's
-# method would take dozens of steps to rebuild a thin ridge.
+# A warm projection starts from the fit, or from the best of these shares of it. From 0 alone,
+# Newton's method would take dozens of steps to rebuild a thin ridge.
 _STARTS = (0.1, 0.0)
 
 

@@ -55,9 +55,8 @@ def _compare(p: Any, q: Any) -> tuple[Floats, Floats, Floats]:
         density.require_joint("A distance")
     names = [set(d.columns) for d in ours]
     if any(len(n) > 1 for n in names) and (len(ours) < 2 or names[0] != names[1]):
-        raise DataError(
-            f"The densities must have the same columns, not {list(map(sorted, names))}. Use marginal."
-        )
+        listed = [sorted(n) for n in names]
+        raise DataError(f"The densities must have the same columns, not {listed}. Use marginal.")
     if ours and (len(ours[0].columns) > 1 or any(_is_discrete(d) for d in ours)):
         return _at_draws(p, q)
     edges = np.concatenate([_edges(d) for d in (p, q)])

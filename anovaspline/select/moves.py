@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from anovaspline.arrays import Floats, inverse_root
+from anovaspline.data.sample import Sample
 from anovaspline.penalties import Candidates
 from anovaspline.penalties.comparison import price
 from anovaspline.select.budget import Budget
@@ -68,9 +69,7 @@ def _offer(state: State, score: Score, present: Collection[Subset]) -> _Offer:
     return _Offer(rank, gain, float(prices[best]), gains[best] > least)
 
 
-def pruned(
-    state: State, maximum: Maximum, residuals_of: Callable[[Estimate], Residuals]
-) -> tuple[State, Residuals]:
+def pruned(state: State, maximum: Maximum, sample: Sample) -> tuple[State, Residuals]:
     """Drop the terms that no longer pay their penalty, and return the residuals without them.
 
     Wald's statistic nominates them, but it also falls towards 0 as a term comes to rule some
@@ -97,13 +96,13 @@ def pruned(
             if all(set(s).isdisjoint(t) for t in dropped):
                 dropped.append(s)
         smaller = _without(state, maximum, dropped)
-        residuals = residuals_of(smaller)
+        residuals = Residuals(smaller, sample)
         scores = (score for s in dropped for score in residuals.scores(s))
         needed = {score.term for score in scores if _offer(state, score, smaller.space.ranks).pays}
         if not needed:
             return replace(state, estimate=smaller, before=smaller), residuals
         weak = [s for s in weak if s not in needed]
-    return replace(state, before=state.estimate), residuals_of(state.estimate)
+    return replace(state, before=state.estimate), Residuals(state.estimate, sample)
 
 
 def _without(state: State, maximum: Maximum, dropped: Sequence[Subset]) -> Estimate:

@@ -75,13 +75,12 @@ class ScoreFactor:
 
     def squares(self, observed: float) -> Floats:
         """values ⊗ values in each row, packed: this share as `observed`, the rest as expected."""
-        key = 1.0 if self.variances is None else observed
-        if key not in self._squares:
-            squares = _packed_products(self.values)
-            if self.variances is not None:
-                squares = observed * squares + (1 - observed) * self.variances
-            self._squares[key] = squares
-        return self._squares[key]
+        if self.variances is None:  # These are quick to make again, and would double the memory.
+            return _packed_products(self.values)
+        if observed not in self._squares:
+            blend = observed * _packed_products(self.values) + (1 - observed) * self.variances
+            self._squares[observed] = blend
+        return self._squares[observed]
 
 
 def _packed_products(x: Floats) -> Floats:

@@ -54,15 +54,21 @@ def _remembered(method: Callable[..., _Result]) -> Callable[..., _Result]:
 class Residuals:
     """The residuals of each column's smoothest functions under a fit, at the sample's rows.
 
-    G holds every column's interaction functions at those rows. A pair is tested on both columns'
-    residuals. Where those show nothing, it is tested on one's residuals and the other's own
-    functions, since a third column that all but determines the other leaves it no residual.
+    A pair is tested on both columns' residuals. Where those show nothing, it is tested on one's
+    residuals and the other's own functions, since a third column that all but determines the other
+    leaves it no residual.
     """
 
-    def __init__(self, estimate: Estimate, sample: Sample, G: dict[int, Floats]) -> None:
-        self.estimate, self.sample, self.G = estimate, sample, G
+    def __init__(self, estimate: Estimate, sample: Sample) -> None:
+        self.estimate, self.sample = estimate, sample
         self.space, self.modelled = estimate.space, estimate.sizes.keys()
         self.columns = [j for j in range(len(self.space.axes)) if self.width(j, 1)]
+
+    @cached_property
+    def G(self) -> dict[int, Floats]:
+        """Each column's interaction functions at the rows, as far as they are used."""
+        ranks = {j: max(self.space.reach(j)[1], self.width(j, RANKS[2][-1])) for j in self.columns}
+        return {j: self.space.axes[j].features(self.sample.y[j], (0, ranks[j]))[1] for j in ranks}
 
     @_remembered
     def width(self, j: int, rank: int) -> int:

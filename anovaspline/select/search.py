@@ -6,10 +6,8 @@ function here takes a `State` and returns the next.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from itertools import combinations
 
-from anovaspline.arrays import Floats
 from anovaspline.data.sample import Sample
 from anovaspline.errors import ConvergenceError, TooLargeError
 from anovaspline.integrate.exact.integrator import MAX_CELLS
@@ -17,7 +15,6 @@ from anovaspline.penalties.builtin import Castellan
 from anovaspline.select import moves, resolution
 from anovaspline.select.budget import Budget, searching_cells
 from anovaspline.select.retreat import retreat
-from anovaspline.select.screening import Residuals
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
@@ -33,23 +30,14 @@ _PAIR_ROUNDS = 2  # Triples wait so long, because a missing pair looks like one.
 
 def search(state: State, sample: Sample) -> State:
     """Go through the rounds, from an estimate that has the included terms."""
-    axes, plan = state.estimate.space.axes, state.plan
-    order = min(plan.max_order, len(axes))
-
-    @cache
-    def features(j: int) -> Floats:
-        return axes[j].features(sample.y[j], (0, len(axes[j].eigenbasis(2))))[1]
-
-    def residuals_of(estimate: Estimate) -> Residuals:
-        return Residuals(estimate, sample, {j: features(j) for j in range(len(axes)) if order > 1})
-
+    order = min(state.plan.max_order, len(state.plan.names))
     growing, k = True, 0
     while True:
         integration = state.problem.integration
         state, maximum = persist(state, sample, _rough_fit)
         if state.problem.integration != integration:  # The fit began again, and so do its rounds.
             growing, k = True, 0
-        state, residuals = moves.pruned(state.after(maximum), maximum, residuals_of)
+        state, residuals = moves.pruned(state.after(maximum), maximum, sample)
         ranks, problem, estimate = state.estimate.space.ranks, state.problem, state.estimate
         if growing:
             if order > 1:
@@ -58,6 +46,7 @@ def search(state: State, sample: Sample) -> State:
             enough = len(estimate.sizes) * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)
+        del residuals  # They are the largest arrays of a wide fit.
         unchanged = ranks == maximum.estimate.space.ranks and (order < 3 or k >= _PAIR_ROUNDS)
         k += 1
         if unchanged or k >= problem.integration.rounds:

@@ -2,7 +2,7 @@
 
 The tree is JSON, and its arrays lie in one run of bytes called the heap.
 
-The file is built and parsed in memory by h5netcdf. The netCDF-C library is unsafe in threads, and
+The file is built and parsed in memory, through h5py. The netCDF-C library is unsafe in threads, and
 xarray opens files with it outside any lock, so we could not share it safely.
 """
 
@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import h5netcdf
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -96,7 +97,8 @@ def _netcdf(record: Record) -> bytes:
     gridded = _gridded(record).assign_attrs(
         anovaspline_format=FORMAT_VERSION,
         anovaspline_version=__version__,
-        anovaspline_checksum=_checksum(text, heap),
+        # Text of fixed length, since HDF5 can loop for ever on a damaged heap of the other kind.
+        anovaspline_checksum=np.bytes_(_checksum(text, heap)),
     )
     state = xr.Dataset(
         {
@@ -133,14 +135,16 @@ def load(path: str | os.PathLike[str]) -> Record:
     with open(path, "rb") as file:
         content = file.read()
     try:
-        with h5netcdf.File(io.BytesIO(content), "r") as root:
-            if (version := int(root.attrs["anovaspline_format"])) > FORMAT_VERSION:
+        with h5py.File(io.BytesIO(content), "r") as root:
+            if (version := np.asarray(root.attrs["anovaspline_format"]).item()) > FORMAT_VERSION:
                 raise DataError(
                     f"{os.fspath(path)!r} has format {version}, and this version of anovaspline "
                     f"reads formats up to {FORMAT_VERSION}. Upgrade anovaspline."
                 )
             text, heap = (root["anovaspline"][name][:].tobytes() for name in ("tree", "heap"))
-            if _checksum(text.decode(), heap) != root.attrs["anovaspline_checksum"]:
+            if _checksum(text.decode(), heap) != np.asarray(
+                root.attrs["anovaspline_checksum"], str
+            ):
                 raise ValueError("its checksum does not match")
         tree = json.loads(text, object_hook=partial(_from_json, heap))
         for older in range(version, FORMAT_VERSION):

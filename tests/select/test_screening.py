@@ -15,9 +15,7 @@ from anovaspline.select.screening import Residuals, triangles
 
 def residuals_of(table, terms=1, **options):
     fitted = automatic.estimate(make_request(table, terms, **options))
-    estimate, sample = fitted.maximum.estimate, fitted.statistics.table.sample
-    G = {j: axis.features(sample.y[j])[1] for j, axis in enumerate(estimate.space.axes)}
-    return Residuals(estimate, sample, G)
+    return Residuals(fitted.maximum.estimate, fitted.statistics.table.sample)
 
 
 def pair_statistic(counts, observed):
