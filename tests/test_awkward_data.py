@@ -312,8 +312,10 @@ def test_breaks_are_in_the_columns_own_units(rng, transform):
     assert model.cdf([2, 3, 5]) == pytest.approx([np.mean(x <= b) for b in (2, 3, 5)], abs=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("scale", [1, 5000])
-def test_a_stated_basis_and_partition_are_the_space_of_whole_numbers(rng, scale):
+def test_a_stated_basis_and_partition_are_the_space_of_whole_numbers(seed, scale):
+    rng = np.random.default_rng(seed)
     x = np.round(scale * rng.gamma(6, 5, 3000)).astype(int)
     options = {"columns": asp.Discrete() if scale > 1 else None, "smoothing": 0}
     model = asp.fit(x, basis=asp.BSpline(1), partition=asp.Regular(7), **options)

@@ -67,3 +67,19 @@ class GaussRules:
         nodes, vectors = eigh_tridiagonal(diagonal[:size], beside[: size - 1], check_finite=False)
         u = 0.5 + np.arcsin(nodes.clip(-1, 1)) / (_ALPHA * np.pi)
         return u.clip(0, 1), np.maximum(self.total * vectors[0] ** 2, 1e-300)
+
+    def piecewise(self, breaks: Floats, order: int) -> tuple[Floats, Floats]:
+        """Return the rule with `order` nodes between each two breaks.
+
+        A point on a break is a node by itself, so it may belong to the piece on either side.
+        """
+        piece = np.searchsorted(breaks, self.points) + np.searchsorted(breaks, self.points, "right")
+        cuts = np.flatnonzero(np.diff(piece)) + 1
+        rules = []
+        for u, masses in zip(np.split(self.points, cuts), np.split(self.masses, cuts), strict=True):
+            if not is_exact(len(u), order):
+                nodes, masses = GaussRules((u - u[0]) / np.ptp(u), masses)(order)
+                u = u[0] + np.ptp(u) * nodes
+            rules.append((u, masses))
+        nodes, masses = np.hstack(rules)
+        return nodes, masses

@@ -259,3 +259,19 @@ class LatticeAxis(SplineAxis):
         lower, upper = self.coordinate.lower, self.coordinate.upper
         every = np.arange(np.ceil(lower), min(upper, lower + count) + 0.5)
         return every if len(every) <= count else np.unique(np.round(super().grid(count)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StatedLatticeAxis(LatticeAxis, StatedAxis):
+    """Whole numbers with a stated basis and partition, whose rules go piece by piece.
+
+    A rule across a kink or a jump converges so unevenly that two wrong ones can agree.
+    """
+
+    adaptive: bool = False
+
+    def _body(self, size: int) -> tuple[Floats, Floats]:
+        whole = self._gauss_rules
+        if is_exact(len(whole.points), size):
+            return whole.points, whole.masses
+        return whole.piecewise(self.breaks, -(-size // self._pieces))

@@ -24,7 +24,7 @@ from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.axes.measures import Lattice, Smooth, Tail
 from anovaspline.axes.nominal import NominalAxis
 from anovaspline.axes.scales import Coordinate, Scale
-from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis
+from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Basis
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Categorical, Continuous, Discrete, Periodic
@@ -51,6 +51,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "spline axis": (SplineAxis, _SPLINES),
     "stated axis": (StatedAxis, _SPLINES),
     "lattice axis": (LatticeAxis, _SPLINES),
+    "stated lattice axis": (StatedLatticeAxis, _SPLINES),
     "eigenbasis": (Eigenbasis, "coefficients eigenvalues=roughness"),
     "log-polynomial": (Smooth, f"{_TAILS} lower upper scale power knots=breaks polynomials"),
     "lattice": (Lattice, f"{_TAILS} edges masses"),

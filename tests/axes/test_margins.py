@@ -10,7 +10,7 @@ from anovaspline.axes.making import logspline, margins
 from anovaspline.axes.making.column import Settings, make_column
 from anovaspline.axes.measures import LIGHT_INDEX
 from anovaspline.axes.nominal import NominalAxis
-from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis
+from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Legendre
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Continuous, Discrete, Periodic
@@ -163,7 +163,7 @@ AXES = {
     "periodic": (SplineAxis, Periodic(2), GAMMA % 2, {}),
     "stated": (StatedAxis, Continuous(), GAMMA, STATED),
     "lattice": (LatticeAxis, Discrete(), COUNTS, {}),
-    "stated lattice": (LatticeAxis, Discrete(), COUNTS, STATED),
+    "stated lattice": (StatedLatticeAxis, Discrete(), COUNTS, STATED),
     "nominal": (NominalAxis, Continuous(atoms=[0, 1, 2]), COUNTS % 3, {}),
 }
 

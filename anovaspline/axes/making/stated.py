@@ -9,7 +9,7 @@ from anovaspline.arrays import Floats
 from anovaspline.axes.making.programme import choose_model
 from anovaspline.axes.measures import LIGHT_INDEX, Lattice, Smooth, Tail
 from anovaspline.axes.scales import Coordinate, Scale
-from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis
+from anovaspline.axes.spline import SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Basis
 from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError, PluginError
@@ -112,7 +112,7 @@ def flat_axis(
 
 def flat_lattice_axis(
     tally: Tally, scale: Scale, basis: Basis, lower: float, breaks: Floats
-) -> LatticeAxis:
+) -> StatedLatticeAxis:
     """Do as `flat_axis` does, on the integers above `lower`.
 
     The integers round each break have cells of their own, so that the basis is smooth across any
@@ -134,9 +134,7 @@ def flat_lattice_axis(
     measure = Lattice(left, right, edges, masses / total)
     coordinate = Coordinate(scale, float(breaks[0]), float(breaks[-1]))
     u = coordinate.forward(breaks)
-    return LatticeAxis(
-        measure=measure, coordinate=coordinate, basis=basis, breaks=u, adaptive=False
-    )
+    return StatedLatticeAxis(measure=measure, coordinate=coordinate, basis=basis, breaks=u)
 
 
 def _end_gaps(tally: Tally) -> Floats:
