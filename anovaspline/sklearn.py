@@ -108,7 +108,7 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
         """X, checked in scikit-learn's way and under the names that it was fitted with."""
         if library_of(X) == "pyarrow":  # scikit-learn does not find the names of every such table.
             X = pd.DataFrame(as_chunk(X))
-        if hasattr(X, "columns"):  # Potentials keep their types, such as text and dates.
+        if hasattr(X, "columns"):  # Tables keep their types, such as text and dates.
             validate_data(self, X, reset=reset, skip_check_array=True)
             if hasattr(self, "feature_names_in_"):
                 return X

@@ -14,7 +14,7 @@ from anovaspline.anova.assemble import Estimation
 from anovaspline.axes.making.column import Column, Settings
 from anovaspline.axes.making.inference import make_columns, refuse_linear_relations
 from anovaspline.data.copies import discount_copies
-from anovaspline.data.table import EncodedSource, Table
+from anovaspline.data.table import Table
 from anovaspline.estimators import stone
 from anovaspline.estimators.request import Request
 from anovaspline.select.search import search
@@ -38,9 +38,7 @@ def estimate(request: Request, tick: stone.Tick = lambda _: None) -> Estimation:
 def _columns(request: Request, tick: stone.Tick) -> tuple[list[Column], Table]:
     """Pass over the rows for the table's sample, and fit each column alone to that."""
     plan, basis, partition = request.plan, request.basis, request.partition
-    table = EncodedSource.of(
-        request.source, request.kinds, request.weighting, request.missing
-    ).summarise()
+    table = request.encoded().summarise()
     if not (basis or partition) and all(plan.smoothing(s) is None for s in plan.include):
         table = discount_copies(table)
     unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)

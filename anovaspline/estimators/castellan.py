@@ -22,7 +22,7 @@ from anovaspline.axes.scales import Scale
 from anovaspline.bases import Legendre
 from anovaspline.data.kinds import Continuous
 from anovaspline.data.sample import Sample
-from anovaspline.data.table import EncodedSource, bounds_of
+from anovaspline.data.table import bounds_of
 from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError
 from anovaspline.estimators import stone
@@ -35,7 +35,7 @@ def estimate(
     request: Request, partition: Partition, degrees: Sequence[int], same_degree: bool
 ) -> Estimation:
     """Choose a partition from a family and a degree for each piece, and fit that model."""
-    source = EncodedSource.of(request.source, request.kinds, request.weighting, request.missing)
+    source = request.encoded()
     table, (codec,) = source.everything(), source.codecs
     assert isinstance(codec.kind, Continuous)
 

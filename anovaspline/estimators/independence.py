@@ -9,7 +9,6 @@ from scipy.special import chdtrc
 from anovaspline.arrays import Floats, inverse_root
 from anovaspline.data.copies import PRICE_LIST, discount_copies
 from anovaspline.data.sample import Sample
-from anovaspline.data.table import EncodedSource
 from anovaspline.errors import DataError
 from anovaspline.estimators import automatic
 from anovaspline.estimators.request import make_request
@@ -57,8 +56,7 @@ def independence_test(
     a, b, given = str(a), str(b), as_names(given)
     if len({a, b, *given}) < 2 + len(given):
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
-    request = make_request(data, [a, b, *given], seed=seed)
-    rows = EncodedSource.of(request.source, request.kinds, request.weighting, "auto")
+    rows = make_request(data, [a, b, *given], seed=seed).encoded()
     codecs, sample = rows.codecs, discount_copies(rows.summarise(), PRICE_LIST).sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.

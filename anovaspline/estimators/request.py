@@ -14,6 +14,7 @@ from anovaspline.data import sources
 from anovaspline.data.kinds import Kind
 from anovaspline.data.sources import Source, Stream
 from anovaspline.data.survey import Weighting
+from anovaspline.data.table import EncodedSource
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.select.state import Plan
 from anovaspline.solve.problem import check_dimension
@@ -37,6 +38,10 @@ class Request:
     basis: Any = None
     partition: Any = None
     missing: str = "auto"
+
+    def encoded(self) -> EncodedSource:
+        """Survey the source, in one pass, and return its complete rows encoded."""
+        return EncodedSource.of(self.source, self.kinds, self.weighting, self.missing)
 
 
 def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting, list[str]]:

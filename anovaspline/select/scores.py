@@ -135,7 +135,7 @@ def _sum_of_products(matrices: Sequence[Floats], weights: Floats) -> Floats:
 def chi_squares(
     factors: Sequence[ScoreFactor], sample: Sample, order: Ints, observed: float = BERNSTEIN
 ) -> Floats:
-    """A χ² of one degree of edf for each product of two or three factors' functions.
+    """A χ² of one degree of freedom for each product of two or three factors' functions.
 
     The products are taken in some `order`, and each is adjusted for those before it, so that the
     partial sums are nested tests. `observed` is the share of V₁, and 0 gives Rao's statistic.

@@ -86,14 +86,14 @@ def _gridded(record: Record) -> xr.Dataset:
     return dataset.rename(names)
 
 
-def _checksum(text: str, heap: bytes | bytearray) -> str:
-    return hashlib.sha256(text.encode() + heap).hexdigest()
+def _checksum(text: bytes, heap: bytes | bytearray) -> str:
+    return hashlib.sha256(text + heap).hexdigest()
 
 
 def _netcdf(record: Record) -> bytes:
     """Return the whole content of a record's file."""
     heap = bytearray()
-    text = json.dumps(schema.to_tree(record), default=partial(_to_json, heap))
+    text = json.dumps(schema.to_tree(record), default=partial(_to_json, heap)).encode()
     gridded = _gridded(record).assign_attrs(
         anovaspline_format=FORMAT_VERSION,
         anovaspline_version=__version__,
@@ -102,7 +102,7 @@ def _netcdf(record: Record) -> bytes:
     )
     state = xr.Dataset(
         {
-            "tree": ("tree_byte", np.frombuffer(text.encode(), np.uint8), {}, {"zlib": True}),
+            "tree": ("tree_byte", np.frombuffer(text, np.uint8), {}, {"zlib": True}),
             "heap": ("heap_byte", np.frombuffer(heap, np.uint8)),
         }
     )
@@ -142,9 +142,7 @@ def load(path: str | os.PathLike[str]) -> Record:
                     f"reads formats up to {FORMAT_VERSION}. Upgrade anovaspline."
                 )
             text, heap = (root["anovaspline"][name][:].tobytes() for name in ("tree", "heap"))
-            if _checksum(text.decode(), heap) != np.asarray(
-                root.attrs["anovaspline_checksum"], str
-            ):
+            if _checksum(text, heap) != np.asarray(root.attrs["anovaspline_checksum"], str):
                 raise ValueError("its checksum does not match")
         tree = json.loads(text, object_hook=partial(_from_json, heap))
         for older in range(version, FORMAT_VERSION):

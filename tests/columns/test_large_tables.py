@@ -1,4 +1,4 @@
-"""Potentials larger than the sample, in memory and on a cluster."""
+"""Tables larger than the sample, in memory and on a cluster."""
 
 import os
 

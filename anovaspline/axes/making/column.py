@@ -205,7 +205,14 @@ def _continuous(
             breaks=np.linspace(0, 1, _pieces_for(rest, coordinate) + 1),
         )
         dimension = uncertainty.dimension + len(atoms)
-        return Column(codec, [lambda: axis], (1,), note, rest.rounding, dimension, uncertainty)
+        return Column.of(
+            codec,
+            axis,
+            note=note,
+            rounding=rest.rounding,
+            base_dimension=dimension,
+            uncertainty=uncertainty,
+        )
 
     ends = stated.span(rest, extent, atoms, bounds)
     family = stated.candidate_breaks(codec.name, partition, rest, scale, ends, bounds)

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import gammaln, ndtr, ndtri
 
 from anovaspline.arrays import Floats, compiled, gauss_legendre
+from anovaspline.axes.cells import Cells
 from anovaspline.axes.making.logspline import CUBIC, fit_logspline, variances_at
 from anovaspline.axes.measures import LIGHT_INDEX, Lattice, Smooth, Tail
 from anovaspline.axes.scales import Scale
@@ -161,10 +162,7 @@ def fit_lattice(tally: Tally, lower: float) -> tuple[Lattice, Uncertainty]:
     commonest = tally.values[np.argsort(-tally.counts, kind="stable")[:_OWN_CELLS]]
     cuts = np.r_[smooth.body[0], commonest - 1, commonest, tally.values[[0, -1]] - [1, 0]]
     edges = np.unique(np.floor(cuts) + 0.5)
-    below, above = smooth.cdf(edges), smooth.sf(edges)
-    # Each mass is a difference of the smaller tail's, which keeps its precision.
-    prior = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above))
-    prior = np.maximum(np.r_[below[0], prior, above[-1]], 1e-250)
+    prior = np.maximum(Cells.between(smooth, edges).masses, 1e-250)
     counts = np.bincount(np.searchsorted(edges, tally.values), tally.weights, len(prior))
     α = np.geomspace(2, 1e4 * tally.n, 60)[:, None]  # From hardly any shrinkage to nearly all.
     seen = counts > 0
