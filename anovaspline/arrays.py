@@ -1,5 +1,6 @@
 """Array types, the compiler's settings, and the few tensor products that every layer uses."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
@@ -8,6 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
+from scipy.sparse import csr_array
 from scipy.special import roots_legendre
 
 from anovaspline.errors import ConvergenceError
@@ -58,7 +60,7 @@ def mode_products(tensor: Floats, matrices: Sequence[Floats]) -> Floats:
     for matrix in reversed(matrices):
         # Each product moves the axis that it acts on from last to first.
         tensor = matrix.dot(tensor.reshape(-1, matrix.shape[1]).T)
-    return tensor.reshape([*map(len, matrices)])
+    return tensor.reshape([matrix.shape[0] for matrix in matrices])
 
 
 @compiled
@@ -72,12 +74,49 @@ def _row_product(left: Floats, right: Floats) -> Floats:
 
 
 def row_products(matrices: Sequence[Floats]) -> Floats:
-    """Return the Kronecker product of each row: matrices (n, k_j) give (n, Π k_j)."""
+    """Return the Kronecker product of each row: matrices (n, k_j) give (n, Π k_j).
+
+    It is sparse if any of them is. A sparse matrix must have equally many entries in each row.
+    """
     product = matrices[0]
     for matrix in matrices[1:]:
-        shape = len(matrix), product.shape[1] * matrix.shape[1]
-        product = _row_product(*map(np.ascontiguousarray, (product, matrix))).reshape(shape)
+        shape = matrix.shape[0], product.shape[1] * matrix.shape[1]
+        if isinstance(product, np.ndarray) and isinstance(matrix, np.ndarray):
+            product = _row_product(*map(np.ascontiguousarray, (product, matrix))).reshape(shape)
+        else:
+            (left, u), (right, v) = _entries(product), _entries(matrix)
+            columns = left[:, :, None] * matrix.shape[1] + right[:, None, :]
+            product = sparse_rows(columns, _row_product(u, v), shape[1])
     return product
+
+
+def _entries(matrix: Any) -> tuple[Ints, Floats]:
+    """Return the columns and the values of each row's entries."""
+    if isinstance(matrix, np.ndarray):
+        return np.arange(matrix.shape[1])[None], np.ascontiguousarray(matrix)
+    shape = matrix.shape[0], matrix.nnz // max(matrix.shape[0], 1)
+    return matrix.indices.reshape(shape).astype(np.int64), matrix.data.reshape(shape)
+
+
+def sparse_rows(columns: Ints, values: Floats, width: int) -> Any:
+    """Return the sparse matrix (n, width) whose row i holds values[i] in the columns[i]."""
+    starts = math.prod(values.shape[1:]) * np.arange(len(values) + 1)
+    return csr_array((values.ravel(), columns.ravel(), starts), (len(values), width))
+
+
+def indicators(codes: Ints, count: int) -> Any:
+    """Return the sparse matrix (n, count) whose row i holds 1 in the column codes[i]."""
+    return sparse_rows(codes, np.ones(len(codes)), count)
+
+
+def take_rows(matrix: Floats, rows: Ints) -> Floats:
+    """Return some rows of a dense or sparse matrix. NumPy's `take` is faster than an index."""
+    return matrix.take(rows, axis=0) if isinstance(matrix, np.ndarray) else matrix[rows]
+
+
+def first_columns(matrix: Floats, count: int) -> Floats:
+    """Return the first columns of a dense or sparse matrix, with no copy if that is all of them."""
+    return matrix if count >= matrix.shape[1] else matrix[:, :count]
 
 
 def weighted_quantile(values: Floats, weights: Floats, q: Floats | Sequence[float]) -> Floats:
@@ -133,3 +172,28 @@ def inverse_root(matrix: Floats) -> Floats:
     raise ConvergenceError(
         "The Hessian is not positive definite. Use more smoothing or fewer terms."
     )
+
+
+@compiled
+def inverse_roots(matrices: Floats) -> Floats:
+    """Return `inverse_root` of each of many small matrices, of shape (count, k, k).
+
+    A pivot that rounding has taken below 10⁻¹² of its diagonal entry is raised to that.
+    """
+    count, k, _ = matrices.shape
+    roots, L = np.zeros((count, k, k)), np.zeros((k, k))
+    for g in range(count):
+        for a in range(k):
+            for b in range(a + 1):
+                rest = matrices[g, a, b]
+                for c in range(b):
+                    rest -= L[a, c] * L[b, c]
+                if a == b:
+                    L[a, a] = np.sqrt(max(rest, 1e-12 * abs(matrices[g, a, a]), 1e-300))
+                else:
+                    L[a, b] = rest / L[b, b]
+            for c in range(a):
+                for b in range(c + 1):
+                    roots[g, a, b] -= L[a, c] * roots[g, c, b] / L[a, a]
+            roots[g, a, a] = 1 / L[a, a]
+    return roots

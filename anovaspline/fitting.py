@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anovaspline import registry
-from anovaspline.anova.assemble import assemble
+from anovaspline.anova.assemble import Estimation, assemble
 from anovaspline.bases.polynomials import check_degree
 from anovaspline.data.kinds import Continuous
 from anovaspline.errors import DataError
@@ -17,6 +17,13 @@ from anovaspline.model import Model
 from anovaspline.partitions import Partition
 from anovaspline.progress import progress_bar
 from anovaspline.threads import serial_blas
+
+_KEPT_CELLS = 1 << 18  # Of the fitted rows, which a model holds in memory for its report.
+
+
+def _model(fitted: Estimation) -> Model:
+    rows = max(_KEPT_CELLS // len(fitted.columns), 1000)
+    return Model(assemble(fitted), fitted.statistics.table.thinned(rows).sample)
 
 
 @serial_blas()
@@ -82,7 +89,7 @@ def fit(
     )
     request = replace(request, basis=basis, partition=partition, missing=missing)
     with progress_bar(progress) as tick:
-        return Model(assemble(automatic.estimate(request, tick)))
+        return _model(automatic.estimate(request, tick))
 
 
 @serial_blas()
@@ -132,4 +139,4 @@ def fit_piecewise(
     for degree in allowed or [degrees]:
         check_degree(degree)
     family = registry.resolve(Partition, partition)
-    return Model(assemble(castellan.estimate(request, family, allowed, same_degree)))
+    return _model(castellan.estimate(request, family, allowed, same_degree))

@@ -10,16 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from anovaspline.anova.check import check
 from anovaspline.anova.components import shown_terms
 from anovaspline.anova.projection import project
 from anovaspline.anova.record import Diagnostics, Record
 from anovaspline.arrays import Floats, Ints
+from anovaspline.data.sample import SAMPLE_ROWS, Sample
 from anovaspline.distribution.density import Density
+from anovaspline.distribution.distribution import Distribution
 from anovaspline.distribution.section import Section
+from anovaspline.distribution.unseen import WithUnseen
 from anovaspline.errors import DataError
 from anovaspline.report import summary, tensors
 from anovaspline.space.design import Subset
 from anovaspline.terms import Terms, as_names, label
+from anovaspline.threads import serial_blas
 
 if TYPE_CHECKING:
     import sparse
@@ -42,10 +47,18 @@ class Model(Density):
     True
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, sample: Sample | None = None) -> None:
         everything = tuple(range(len(record.codecs)))
-        super().__init__(Section(record.distribution, everything, record.nothing), record.codecs)
+        distribution: Distribution = record.distribution
+        if any(codec.unseen != () for codec in record.codecs):
+            distribution = WithUnseen(distribution)
+        super().__init__(Section(distribution, everything, record.nothing), record.codecs)
+        self._layout = record.layout
         self.record = record  # For the library's own use.
+        self._sample = sample  # Some fitted rows, for the report. They are never saved or pickled.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sample": None}
 
     def __repr__(self) -> str:
         body = (
@@ -118,6 +131,30 @@ class Model(Density):
         """
         return summary.summary(self.record, importance)
 
+    def check(self, rows: Any) -> pd.DataFrame:
+        """Compare the model with some rows on every column and pair, and list the worst first.
+
+        Each line has the `column` and, for a pair, the `other` one. `nats` is a cautious estimate
+        of what the model loses there in each row, and `where` says what is most off. The `pvalue`
+        is for that line alone, and allows for the model's own sampling error. A pair is judged on
+        its dependence, overall and within the levels of each label.
+
+        Examples
+        --------
+        >>> import anovaspline as asp
+        >>> penguins = asp.penguins()[["species", "island", "sex"]].dropna()
+        >>> asp.fit(penguins, terms=1).check(penguins).loc[0, ["column", "other"]].tolist()
+        ['species', 'island']
+        """
+        y = self.encode(rows).values
+        if y.shape[1] > SAMPLE_ROWS:
+            y = y[:, np.random.default_rng(0).choice(y.shape[1], SAMPLE_ROWS, replace=False)]
+        return self._checked(y, np.ones(y.shape[1]))
+
+    @serial_blas()
+    def _checked(self, y: Floats, weights: Floats) -> pd.DataFrame:
+        return check(self.section.distribution, self.codecs, y, weights, self.record.n)
+
     def graph(self) -> pd.DataFrame:
         """Return the pairs, as `source`, `target` and `importance`."""
         return summary.graph(self.record)
@@ -152,7 +189,7 @@ class Model(Density):
     def contributions(self, rows: Any) -> "xr.DataArray":
         """Return each component at each row, over (`row`, `term`). A row sums to its `logpdf`.
 
-        Terms that touch a missing cell are 0, and the label ``missing`` holds the remainder.
+        Terms that touch a missing cell or an unseen label are 0, and the label ``missing`` holds the remainder.
         """
         from anovaspline.report import labelled
 
@@ -219,14 +256,23 @@ class Model(Density):
 
         return labelled.margins(self.record)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page with the summary, the diagnostics and the plots."""
+    def report(self, path: str | os.PathLike[str], rows: Any = None) -> None:
+        """Write one self-contained HTML page with the summary, the diagnostics and the plots.
+
+        It has the `check` against some `rows`, which are by default the fitted ones. A model that
+        was loaded or unpickled no longer has those.
+        """
         from anovaspline.plot.report import write_report
 
         facts = summary.facts(self.record) | summary.solver_facts(self.record)
-        table = self.summary()
+        table, checked = self.summary(), None
+        if rows is not None:
+            checked = self.check(rows)
+        elif self._sample:
+            checked = self._checked(self._sample.y, self._sample.weights)
         text, notes = summary.formatted(table), table.attrs["notes"]
-        write_report(path, self._title, self.plot, facts, text, notes)
+        faults = None if checked is None else summary.disagreements(checked)
+        write_report(path, self._title, self.plot, facts, text, notes, faults)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file. An earlier file stays whole until the new one is complete."""

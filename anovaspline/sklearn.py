@@ -78,6 +78,8 @@ class LogSplineDensity(DensityMixin, BaseEstimator):
         if sample_weight is not None:
             weights = _checked_weights(sample_weight, length(as_chunk(table)))
             options["weights" if (weights % 1).any() else "counts"] = weights
+        if self.columns is None and not hasattr(self, "feature_names_in_"):
+            options["columns"] = dict.fromkeys(table)  # An array's columns are never left out.
         self.model_ = fit(table, **options)
         return self
 

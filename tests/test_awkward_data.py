@@ -179,14 +179,6 @@ def test_category_labels(table):
         assert asp.fit(other).logpdf(other) == pytest.approx(asp.fit(first).logpdf(first), abs=1e-8)
 
 
-@pytest.mark.parametrize(
-    "ids", [[f"row {i}" for i in range(600)], np.arange(600), np.arange(600.0, 0, -1)]
-)
-def test_identifier_column(table, ids):
-    with pytest.raises(asp.DataError, match=r"'id'.*identifier.*Leave it out"):
-        asp.fit(table.assign(id=ids))
-
-
 def test_column_types(table):
     table = table.astype("float32").astype(float)
     expected = asp.fit(table).logpdf(table)

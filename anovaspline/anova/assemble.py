@@ -9,9 +9,10 @@ import pandas as pd
 
 from anovaspline.anova.components import at_rows
 from anovaspline.anova.coverage import Coverage
-from anovaspline.anova.decomposition import Decomposition, empirical_projections, fitted_projections
+from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.record import Diagnostics, Margin, Record
+from anovaspline.anova.regression import empirical_projections, fitted_projections
 from anovaspline.anova.wald import Wald, wald_tests
 from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
@@ -70,6 +71,7 @@ def assemble(fitted: Estimation) -> Record:
         n=table.n,
         n_rows=table.n_rows,
         copies=table.copies,
+        layout=tuple(plan.layout),
         loglik=maximum.loglik + log_base,
         margins=tuple(
             Margin(
@@ -98,6 +100,7 @@ def assemble(fitted: Estimation) -> Record:
             method=integration.name,
             dropped_rows=table.rows.survey.incomplete,
             notes=_notes(fitted),
+            left_out=dict(plan.left_out),
         ),
     )
     sample = table.thinned(_SPREAD_ROWS).sample
@@ -129,6 +132,9 @@ def _excess(estimate: Estimate, j: int, margin: Uncertainty | None, n: float) ->
     axis, (rank,) = space.axes[j], space.ranks[j,]
     rule = axis.rule(estimate.sizes[j])
     F, precision = rule.features[0][:, :rank], estimate.precision[space.slices[j,]]
+    if axis.is_grouping:
+        coarse = (1 / (n * rule.masses + precision))[axis.runs(margin.points)[0]]
+        return replace(margin, variances=np.maximum(margin.variances - coarse, 0))
     root = inverse_root(n * (F.T * rule.masses) @ F + np.diag(precision + 1e-12))
     coarse = ((axis.features(margin.points, (rank, 0))[0] @ root.T) ** 2).sum(axis=1)
     return replace(margin, variances=np.maximum(margin.variances - coarse, 0))
@@ -171,10 +177,15 @@ def _path(fitted: Estimation, log_base: float) -> pd.DataFrame:
 def _notes(fitted: Estimation) -> tuple[str, ...]:
     """Say what the fit did that its user should know."""
     plan, table, estimate = fitted.state.plan, fitted.statistics.table, fitted.maximum.estimate
-    notes = []
+    notes = [f"Column {name!r} was left out: it is {why}." for name, why in plan.left_out.items()]
+    if notes:
+        notes[-1] += (
+            " To model a column all the same, name it in columns= (--use on the command line)."
+        )
     if table.rows.survey.incomplete:
         notes.append(f"{table.rows.survey.why_dropped()} They were left out.")
-        _log.warning(notes[0])
+    for note in notes:
+        _log.warning(note)
     if table.copies > 1:
         notes.append(
             "Rows are repeated more often than chance allows, so the repeats were taken as "
@@ -183,6 +194,13 @@ def _notes(fitted: Estimation) -> tuple[str, ...]:
     for s in estimate.shrinkage:
         notes.append(f"{plan.label(s)} was smoothed further, so that it could be integrated.")
     notes += fitted.maximum.notes
+    for j, column in enumerate(fitted.columns):
+        axis, rank = estimate.space.axes[j], estimate.space.reach(j)[1]
+        if column.candidates[0]().is_grouping and 0 < rank < axis.size - 1:
+            notes.append(
+                f"In a Monte Carlo fit, the interactions of {plan.names[j]!r} tell apart only its "
+                f"{rank} commonest levels. With terms='auto', every level can differ."
+            )
     if refused := sorted(fitted.state.refused - estimate.space.ranks.keys()):
         examples = ", ".join(map(plan.label, refused[:3]))
         notes.append(

@@ -36,7 +36,7 @@ class Histogram:
         weights, atom = weights / weights.sum(), axis.atom_index(y)
         at_atoms = np.bincount(atom + 1, weights, len(axis.atoms) + 1)[1:]
         y, weights = y[atom < 0], weights[atom < 0]
-        if not len(y):
+        if not len(y) or not len(axis.partition):
             return cls(np.empty(0), np.empty(0), at_atoms)
         lower, upper = axis.at_position(np.array([0.0, 1.0]))
         lower, upper = max(lower, y.min()), min(upper, y.max())

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from anovaspline.anova.components import at_rows
-from anovaspline.anova.decomposition import Decomposition, fitted_projections
+from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.record import Record
+from anovaspline.anova.regression import fitted_projections
 from anovaspline.anova.wald import wald_tests
 from anovaspline.errors import TooLargeError
 from anovaspline.penalties.comparison import selection_table
@@ -31,7 +32,9 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     kept = tuple(s for s in record.terms if s in terms)
     projector = Projector(fitted, record.mean, n)
     problem, start = projector.start([s for s in kept if s in fitted.space.ranks], fitted.sizes)
-    for integration in (problem.integration, MonteCarloIntegration(seed=0)):
+    for integration in [problem.integration] + [MonteCarloIntegration(0)] * (
+        not start.space.grouped
+    ):
         problem = replace(problem, integration=integration)
         maximum = integration.conclude(problem, start, precise=False)
         if isinstance(maximum, Maximum):
@@ -46,7 +49,9 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     estimate = replace(maximum.estimate, smoothing=smoothing)
     inverse_hessian = InverseHessian(maximum.moments.cliques(), n, estimate.precision)
     maximum = replace(maximum, estimate=estimate, inverse_hessian=inverse_hessian)
-    empirical = {s: record.decompositions["empirical"].projections[s] for s in estimate.space.ranks}
+    under_fit = fitted_projections(maximum, n)
+    # A grouped term keeps no projection under the sample, so the fit's stands in for it.
+    empirical = under_fit | record.decompositions["empirical"].projections
     dimensions = {s: record.dimensions[s] for s in kept}
     loglik = record.loglik - n * divergence
     tests = wald_tests(maximum, n)
@@ -61,7 +66,7 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
         loglik=loglik,
         decompositions={
             "empirical": Decomposition.of(maximum, empirical),
-            "fitted": Decomposition.of(maximum, fitted_projections(maximum, n)),
+            "fitted": Decomposition.of(maximum, under_fit),
         },
         dimensions=dimensions,
         tests=tests,

@@ -1,6 +1,6 @@
 """Everything that a model keeps of its fit. It holds no rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
@@ -44,6 +44,8 @@ class Diagnostics:
         The number of incomplete rows left out.
     notes
         What the fit did that its user should know.
+    left_out
+        The reason for each of the table's columns that was not modelled, such as a key.
     """
 
     converged: bool
@@ -53,6 +55,7 @@ class Diagnostics:
     method: str
     dropped_rows: int
     notes: tuple[str, ...]
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,8 @@ class Record:
         The importances of a conditional or Monte Carlo fit, which cannot be computed later.
     copies
         The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
+    layout
+        The names of the table's columns in order, if some of them were left out.
     """
 
     codecs: tuple[Codec, ...]
@@ -113,6 +118,7 @@ class Record:
     selection: pd.DataFrame
     diagnostics: Diagnostics
     copies: float
+    layout: tuple[str, ...]
 
     @cached_property
     def distribution(self) -> LogSpline:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from anovaspline.arrays import inverse_root
 from anovaspline.solve.problem import Maximum
 from anovaspline.space.design import Subset
 
@@ -42,8 +41,7 @@ def wald_tests(maximum: Maximum, n: float) -> dict[Subset, Wald]:
     for s in (s for s in space.ranks if len(s) > 1):
         entries = space.indices(supersets(space.touching[s[0]], s))
         θ = estimate.θ[entries]
-        root = inverse_root(maximum.inverse_hessian.covariance(entries))
-        statistic = float(np.sum((root @ θ) ** 2))
+        statistic = float(θ @ maximum.inverse_hessian.pull(entries, estimate.θ))
         prior = float(estimate.precision[entries] @ θ**2)
         df = max(float(np.sum(2 * e[entries] - e[entries] ** 2)), 1.0)
         tests[s] = Wald(statistic, df, max(statistic - prior, 0) / (2 * n))

@@ -17,9 +17,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from anovaspline.arrays import Bools, Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints, sparse_rows
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis
 from anovaspline.data.ties import tie_tolerance
@@ -99,6 +98,10 @@ class Axis(ABC):
         """Tell at which values `log_base` is a log probability."""
         return np.ones(len(y), dtype=bool)
 
+    def is_unseen(self, y: Floats) -> Bools:
+        """Tell which values are new labels, which have mass but say nothing of other columns."""
+        return np.zeros(len(y), dtype=bool)
+
     def log_widths(self, y: Floats) -> Floats:
         """Return what makes `log_base` comparable between values, when it is subtracted."""
         return np.zeros(len(y))
@@ -145,6 +148,18 @@ class Axis(ABC):
         return False
 
     @property
+    def is_grouping(self) -> bool:
+        """Whether both eigenbases are the indicators of its nodes, and its features are sparse.
+
+        A term on such an axis has a separate function of its other columns in each *group*.
+        """
+        return False
+
+    def ungrouped(self) -> "Axis":
+        """Return an axis with the same basis and dense features, of which a term may take a few."""
+        return self
+
+    @property
     def is_smooth(self) -> bool:
         """Whether an integral over other columns can be interpolated along this one."""
         return True
@@ -178,10 +193,7 @@ class Axis(ABC):
     def features(self, y: Floats, ranks: tuple[int, int] | None = None) -> Features:
         """Return the first `ranks` functions of each eigenbasis at the values y."""
         first, values = self.runs(y)
-        count, width = values.shape
-        indices = (first[:, None] + np.arange(width)).ravel()
-        starts = width * np.arange(count + 1)
-        design = csr_array((values.ravel(), indices, starts), (count, self.size))
+        design = sparse_rows(first[:, None] + np.arange(values.shape[1]), values, self.size)
         main, interaction = self.eigenbases
         j, k = ranks or (None, None)
         return design @ main.coefficients[:, :j], design @ interaction.coefficients[:, :k]

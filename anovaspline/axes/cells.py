@@ -46,6 +46,12 @@ class Cells:
         points = np.r_[min(left, before), (edges[1:] + edges[:-1]) / 2, max(right, after)]
         return cls(measure, measure.nearest(points), below[:-1], above[1:], within, within)
 
+    @classmethod
+    def of_atoms(cls, atoms: Floats, masses: Floats) -> "Cells":
+        """Return the cells of an axis that has atoms alone."""
+        none = np.zeros(len(atoms))
+        return cls(None, atoms, none, none, none, masses)
+
     def with_atoms(self, atoms: Floats, masses: Floats, index: Callable[[Floats], Ints]) -> "Cells":
         """Return the cells that have mass, with atoms among them. `index` finds values' atoms."""
         keep, none = (self.within > 0) & (index(self.points) < 0), np.zeros(len(atoms))

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import linalg
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, indicators
 from anovaspline.bases import Basis
 from anovaspline.bases.basis import derivatives, design_matrix
 
@@ -91,6 +91,11 @@ def level_contrasts(masses: Floats) -> Eigenbasis:
     coefficients = np.empty_like(contrasts)
     coefficients[np.argsort(-masses, kind="stable")] = contrasts * _CONTRAST_SIZE * np.sqrt(2)
     return Eigenbasis(coefficients, np.full(len(masses) - 1, _CONTRAST_ROUGHNESS))
+
+
+def level_indicators(count: int) -> Eigenbasis:
+    """Return each level's indicator, with a sparse matrix of coefficients."""
+    return Eigenbasis(indicators(np.arange(count), count), np.full(count, _CONTRAST_ROUGHNESS))
 
 
 def with_atoms(eigenbasis: Eigenbasis, at_atoms: Floats) -> Eigenbasis:

@@ -174,12 +174,14 @@ class Smooth(Measure):
         """Return the measure of mass 1 whose log density has this shape.
 
         Each of the `tails` gives a width and an index, or is `None` on a bounded side. A tail takes
-        the mass at which its density meets the body's.
+        the mass at which its density meets the body's, but no more than the mass that it has.
         """
         raw = cls(Tail(), Tail(), *ends, scale, power, breaks, polynomials)
         heights = np.exp(np.maximum(raw.log_density(np.array(ends)), -500 - np.log(scale.unit)))
         masses = [h * t.width / t.index if t else 0.0 for h, t in zip(heights, tails, strict=True)]
-        total = raw._cut(4)[2].sum() + sum(masses)
+        total = raw._cut(4)[2].sum()
+        masses = [min(m, t.mass * total) if t else m for m, t in zip(masses, tails, strict=True)]
+        total += sum(masses)
         left, right = (
             Tail(float(mass / total), tail.width, tail.index) if tail else Tail()
             for mass, tail in zip(masses, tails, strict=True)

@@ -84,8 +84,8 @@ def _kind(text: str) -> Kind:
         raise
     except (KeyError, TypeError, ValueError):
         raise DataError(
-            f"The kind {text!r} must be continuous, continuous:LOWER:UPPER, categorical, discrete "
-            "or periodic:PERIOD."
+            f"The kind {text!r} must be continuous, continuous:LOWER:UPPER, categorical, discrete, "
+            "discrete:LOWER:UPPER or periodic:PERIOD."
         ) from None
 
 
@@ -142,11 +142,12 @@ def fit(
         elif name in kinds or name in roles.values():
             parsers[name] = table.parser(name, codes=False)
     with table.stream(parsers) as rows:
-        kinds |= dict.fromkeys(table.coded, asp.Categorical())
+        # A column that is named is never left out.
+        declared = dict.fromkeys(use) | kinds
         model = asp.fit(
             rows,
             int(terms) if terms.isdecimal() else terms,
-            columns={name: kind for name, kind in kinds.items() if name in names},
+            columns={name: kind for name, kind in declared.items() if name in names},
             given=given,
             missing=options["missing"],
             seed=options["seed"],

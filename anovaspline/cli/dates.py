@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from anovaspline.data.encoding import ZONED
+from anovaspline.data.times import ZONED
 from anovaspline.errors import DataError
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from anovaspline.cli.cells import Parser, Spelling, are_codes, as_codes, labels
+from anovaspline.cli.cells import TEXT, Parser, Spelling, are_codes, as_codes, labels
 from anovaspline.cli.decoding import blocks_of_lines
 from anovaspline.cli.layout import find_separator
 from anovaspline.cli.parquet import parquet_frames
@@ -97,8 +97,8 @@ class TableFile:
         return labels if self._is_parquet else self.spelling.parser(name, self.head[name], codes)
 
     def _with_codes(self, chunk: Chunk) -> Chunk:
-        """Turn numbers back into codes, in the columns that any other chunk showed to be codes."""
-        return chunk | {name: as_codes(name, chunk[name]) for name in self.coded}
+        """Turn numbers back into text, in the columns that any chunk showed to be codes."""
+        return chunk | {name: as_codes(name, chunk[name]).astype(TEXT) for name in self.coded}
 
     @contextmanager
     def _reporting_damage(self) -> Iterator[None]:

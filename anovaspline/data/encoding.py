@@ -1,8 +1,8 @@
 """The conversion between a column's own values and the floats that the core computes with."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from anovaspline.arrays import Floats
-from anovaspline.data.kinds import Categorical, Kind, Periodic, plain
+from anovaspline.data import times
+from anovaspline.data.kinds import Categorical, Discrete, Kind, Periodic, plain
+from anovaspline.data.precision import Precision
 from anovaspline.data.sources import as_array
 from anovaspline.errors import DataError
 
@@ -18,11 +20,10 @@ Storage: TypeAlias = Literal[
     "float", "integer", "datetime", "timedelta", "boolean", "text", "category", "ordered"
 ]
 OTHER, MISSING = "(other)", "(missing)"
-UNSEEN = -1.0
-DAY = 86_400.0
-ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d*)$"  # The end of a time with a zone.
-_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
-_NANOSECOND_YEARS = range(1678, 2262)  # The whole years that 64 bits of nanoseconds reach.
+# The codes of a label that is not a level: one that the column cannot hold, and one that it may.
+UNKNOWN, UNSEEN = -1.0, -2.0
+
+_NANOSECOND_REACH = 9.2e9  # The seconds from 1970 that 64 bits of nanoseconds hold.
 
 _INFERRED: dict[str, Storage] = {
     "integer": "integer",
@@ -33,13 +34,18 @@ _INFERRED: dict[str, Storage] = {
 }
 
 
-def storage_of(name: str, values: Any) -> Storage:
-    """Return how a column's values are stored, looking inside arrays of Python objects."""
+def storage_of(name: str, values: Any) -> tuple[Storage, str | None]:
+    """Return how some values, none of them empty, are stored, and the form of any times in them."""
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return "ordered" if values.dtype.ordered else "category"
+        return "ordered" if values.dtype.ordered else "category", None
     if values.dtype.kind == "c":
         raise DataError(f"Column {name!r} is complex. Split it into real and imaginary parts.")
-    return _INFERRED.get(pd.api.types.infer_dtype(values, skipna=True), "text")
+    storage = _INFERRED.get(pd.api.types.infer_dtype(values), "text")
+    if storage in ("text", "datetime") and (form := times.form_of(values)):
+        return "datetime" if times.is_date(
+            values[0] if form == times.OBJECTS else form
+        ) else "timedelta", form
+    return storage, None
 
 
 def factorize(name: str, values: Any) -> tuple[Any, list[Any]]:
@@ -59,14 +65,32 @@ class Codec:
     """One column's encoding.
 
     Numbers stay themselves, times become seconds and labels become their positions among the
-    levels. An empty cell is NaN, and an unknown label is `UNSEEN`.
+    levels. An empty cell is NaN.
+
+    Attributes
+    ----------
+    dtype, form
+        The name of the column's type, if it had just one, and how it writes times as text.
+    unseen
+        The labels besides the levels that the column may hold, or `None` if it may hold any. They
+        become `UNSEEN`, and all others `UNKNOWN`.
+    precision
+        How draws are rounded.
     """
 
     name: str
     kind: Kind
     storage: Storage
     timezone: str | None = None
-    whole_days: bool = False
+    dtype: str | None = None
+    form: str | None = None
+    unseen: Sequence[Any] | None = ()
+    precision: Precision | None = None
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the floats are seconds."""
+        return self.storage in ("datetime", "timedelta") and not self.labels
 
     @cached_property
     def labels(self) -> list[Any]:
@@ -112,7 +136,7 @@ class Codec:
             span[~np.isfinite(y)] = np.timedelta64("NaT", "us")
             if self.storage == "timedelta":
                 return pd.TimedeltaIndex(span).array
-            return pd.DatetimeIndex(_EPOCH + span, tz="UTC").tz_convert(self.timezone).array
+            return pd.DatetimeIndex(times.EPOCH + span, tz="UTC").tz_convert(self.timezone).array
         return y
 
     def coordinates(self, y: Floats) -> Any:
@@ -122,27 +146,72 @@ class Codec:
         labels = [MISSING if label is None else label for label in self.labels]
         uniform = len({type(label) for label in labels}) == 1
         known = np.array(labels if uniform else list(map(str, labels)))
-        if (y == UNSEEN).any():
-            raise DataError(f"Column {self.name!r} has only the levels {labels}. Use those.")
+        if (y < 0).any():
+            raise DataError(f"Column {self.name!r} has only the levels {self.listed}. Use those.")
         return known[y.astype(int)]
 
-    def decode_draws(self, y: Floats) -> Any:
-        """Decode, after rounding to whole numbers or days if the column held only those."""
-        if self.whole_days:
-            return self.decode(np.round(y / DAY) * DAY)
-        if self.storage != "integer" or self.labels:
+    @property
+    def listed(self) -> str:
+        """The first few levels, for a message."""
+        return repr(self.labels) if len(self.labels) <= 30 else f"{repr(self.labels[:30])[:-1]}, …]"
+
+    def on_the_clock(self, y: Floats) -> Floats:
+        """Return times as the clock of the column's own zone shows them, and all else as it is."""
+        if not self.timezone or self.labels:
+            return y
+        return (np.asarray(self.decode(y).tz_localize(None)) - times.EPOCH) / times.SECOND
+
+    def rounded(self, y: Floats, rng: np.random.Generator) -> Floats:
+        """Return draws at the data's own precision."""
+        if not self.precision:
+            return y
+        y = self.wrap(self.precision.applied(self.on_the_clock(y), rng))
+        if not self.timezone:
+            return y
+        clock = replace(self, timezone=None).decode(y)
+        local = clock.tz_localize(self.timezone, np.ones(len(y), dtype=bool), "shift_forward")
+        return self.encode(local)
+
+    def as_written(self, y: Floats, rounded: bool = True) -> Any:
+        """Decode draws into the column's own type and form, as far as that loses nothing."""
+        if not (rounded or self.labels or isinstance(self.kind, Discrete)):
             return self.decode(y)
-        return _to_int64(self.wrap(np.round(y)))
+        if self.is_time:
+            if self.storage == "timedelta" and self.form:
+                return times.write_clock(y, self.form)
+            if self.form:
+                return times.write_dates(self.decode(y), self.form)
+            unit = re.search(r"64\[(s|ms|ns)\b", self.dtype or "")
+            limit = _NANOSECOND_REACH if unit and unit[1] == "ns" else np.inf
+            return self.decode(y.clip(-limit, limit)).as_unit(unit[1] if unit else "us")
+        values = _to_int64(y) if self.storage == "integer" and not self.labels else self.decode(y)
+        if (
+            self.dtype in (None, "object", "category")
+            or None in self.labels
+            or OTHER in self.labels
+        ):
+            return values
+        if self.storage == "integer" and not self.labels:
+            limits = np.iinfo(self.dtype.lower())
+            values = values.clip(limits.min, min(limits.max, 2**62))
+        return as_array(pd.Series(values).astype(self.dtype))
+
+    @cached_property
+    def _positions(self) -> tuple[dict[Any, float], dict[str, float]]:
+        """Each label's code, by value and as text, so that "3" from a file finds the level 3.0."""
+        assert isinstance(self.kind, Categorical)
+        position = dict.fromkeys(self.unseen or (), UNSEEN)
+        position |= {level: k for k, level in enumerate(self.kind.levels or ())}
+        return position, {_spelling(level): k for level, k in position.items()}
 
     def _codes(self, values: Any, kind: Categorical) -> Floats:
-        levels = kind.levels or ()
-        position = {level: k for k, level in enumerate(levels)}
-        # Text matches too, so that "3" from a file finds the level 3.0.
-        spelt = {_spelling(level): k for level, k in position.items()}
-        unknown = len(levels) if kind.other else UNSEEN
+        position, spelt = self._positions
+        unknown = (
+            len(kind.levels or ()) if kind.other else UNSEEN if self.unseen is None else UNKNOWN
+        )
         empty = len(self.labels) - 1 if kind.missing_level else np.nan
         codes, labels = factorize(self.name, values)
-        found = [position.get(label, spelt.get(_spelling(label), unknown)) for label in labels]
+        found = [position[v] if v in position else spelt.get(_spelling(v), unknown) for v in labels]
         return np.array([*found, empty], dtype=float)[codes]
 
     def _numbers(self, values: Any) -> Floats:
@@ -156,10 +225,10 @@ class Codec:
             series = ("<" + series.astype(str) + ">").where(series.notna()).astype(object)
         if self.storage == "datetime":
             expected = "a date, such as 2024-12-31"
-            parsed = _seconds_since_epoch(series, self.timezone or "UTC")
+            parsed = times.seconds_since_epoch(series, self.timezone or "UTC")
         elif self.storage == "timedelta":
-            expected = "a duration"
-            parsed = pd.Series(pd.to_timedelta(series, errors="coerce").to_numpy() / _SECOND)
+            expected = "a time of day, such as 08:30" if self.form else "a duration"
+            parsed = times.seconds_of(series)
         else:
             expected = "a number"
             parsed = pd.to_numeric(series.astype(object), errors="coerce")
@@ -169,27 +238,6 @@ class Codec:
                 f"{expected}. Correct it, or leave the cell empty."
             )
         return parsed.to_numpy(dtype=float, na_value=np.nan)
-
-
-def _seconds_since_epoch(times: pd.Series, zone: str) -> pd.Series:
-    """Return times, or their ISO 8601 text, as seconds since 1970 in UTC, and NaN for all else.
-
-    A time without a zone of its own is read on the clock of `zone`.
-    """
-    zoned = times.dtype.kind != "M" and times.astype(str).str.contains(ZONED).any()
-    parsed = pd.to_datetime(times, errors="coerce", format="ISO8601", utc=bool(zoned))
-    if parsed.dt.tz is None:
-        parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
-    seconds = pd.Series((parsed.dt.tz_convert(None).to_numpy() - _EPOCH) / _SECOND)
-    # pandas 2 parses text and Python's dates into nanoseconds, and so leaves distant ones unread.
-    for row, cell in times[parsed.isna() & times.notna()].items():
-        try:
-            time = pd.Timestamp(datetime.fromisoformat(str(cell)))
-        except ValueError:
-            break  # The caller refuses the column at this cell.
-        if time.year not in _NANOSECOND_YEARS:
-            seconds[row] = (time if time.tz else time.tz_localize(zone, ambiguous=True)).timestamp()
-    return seconds
 
 
 def _spelling(label: Any) -> str:

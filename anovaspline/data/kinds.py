@@ -17,6 +17,13 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float) else str(value)
 
 
+def _check_bounds(lower: Any, upper: Any) -> None:
+    # Times may be written in many ways, and are compared once they are encoded.
+    numbers = all(isinstance(bound, int | float) for bound in map(plain, (lower, upper)))
+    if numbers and not lower < upper:
+        raise DataError(f"{lower=} must be below {upper=}.")
+
+
 @dataclass(frozen=True)
 class Continuous:
     """A column with a density.
@@ -51,32 +58,30 @@ class Continuous:
             object.__setattr__(self, "atoms", tuple(sorted(map(float, listed))))
         elif self.atoms != "auto":
             raise DataError(f"atoms={self.atoms!r} must be 'auto', None or a list of numbers.")
-        # Times may be written in many ways, and are compared once they are encoded.
-        numbers = all(
-            isinstance(bound, int | float) for bound in map(plain, (self.lower, self.upper))
-        )
-        if numbers and not self.lower < self.upper:
-            raise DataError(f"lower={self.lower!r} must be below upper={self.upper!r}.")
+        _check_bounds(self.lower, self.upper)
 
 
 @dataclass(frozen=True)
 class Categorical:
-    """A column of unordered labels.
+    """A column of labels.
 
     Parameters
     ----------
     levels
-        The labels. By default they are those in the data.
+        The labels. By default they are those in the data, and text may have others besides.
     other
         Pool rare and unseen labels into one level, ``"(other)"``, with positive mass.
     missing_level
         Model an empty cell as a level.
+    ordered
+        Whether effects are smoothed along the order of the levels. `None` follows the column's type.
     """
 
     levels: Sequence[Any] | None = None
     _: KW_ONLY
     other: bool = False
     missing_level: bool = False
+    ordered: bool | None = None
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -88,7 +93,25 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Discrete:
-    """Counts and ratings: whole numbers, non-negative if all the observed ones are."""
+    """Counts and ratings: whole numbers.
+
+    Parameters
+    ----------
+    lower, upper
+        The least and the greatest value that can occur. Without `lower`, the column is
+        non-negative if all the observed values are.
+    """
+
+    lower: int | None = None
+    upper: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("lower", "upper"):
+            if (bound := getattr(self, name)) is not None:
+                if not (isinstance(bound, Real) and float(bound).is_integer()):
+                    raise DataError(f"{name}={bound!r} must be a whole number, or None.")
+                object.__setattr__(self, name, int(float(bound)))
+        _check_bounds(self.lower, self.upper)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,14 @@ from anovaspline.data.sources import Chunk, as_chunk
 from anovaspline.errors import DataError
 
 
-def match_columns(rows: Any, names: Sequence[str], optional: str | None = None) -> Chunk:
+def match_columns(
+    rows: Any, names: Sequence[str], layout: Sequence[str] = (), optional: str | None = None
+) -> Chunk:
     """Return the named columns of a table, or the columns of an array in order.
 
     A dict of scalars, or a Series labelled by the columns, is one row. The `optional` column may
-    be absent from the rows, and is left out of the result unless it is the only one.
+    be absent from the rows, and is left out of the result unless it is the only one. An array may
+    also have the `layout` of the fitted table, with the columns that were left out of the model.
     """
     wanted = [name for name in names if name != optional] or list(names)
     labelled = isinstance(rows, pd.Series) and not isinstance(rows.index, pd.RangeIndex)
@@ -26,7 +29,10 @@ def match_columns(rows: Any, names: Sequence[str], optional: str | None = None) 
         chunk = as_chunk({name: v if np.ndim(v) else [v] * count for name, v in cells.items()})
         present = list(map(str, rows))
     elif _is_positional(rows):
-        return _by_position(rows, names, wanted)
+        whole = np.ndim(rows) > 0 and np.shape(rows)[-1] == len(layout) > 0
+        return _by_position(
+            rows, layout if whole and (np.ndim(rows) > 1 or len(names) > 1) else names, wanted
+        )
     else:
         chunk = as_chunk(rows)
         present = list(chunk)

@@ -1,30 +1,25 @@
 """The first pass over a table: each column's storage, empty cells and labels."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import timezone
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, Ints
+from anovaspline.data import keys, times
 from anovaspline.data.encoding import Codec, Storage, factorize, storage_of
 from anovaspline.data.kinds import Categorical, Continuous, Kind, plain
 from anovaspline.data.levels import merge_levels
 from anovaspline.data.sources import Chunk, Source, length
 from anovaspline.errors import DataError, TooLargeError
 
-MAX_LEVELS = 1000
-_MAX_LABELS = 200_000  # Past this many, labels are no longer counted.
+MAX_LEVELS = 1000  # Of a column's labels, so many are told apart in its interactions.
 _DROPPED_ONE_IN = 5  # Dropping rows can bias a fit, so to drop more than a fifth takes consent.
-_RARE = 5  # With other=True, a level with fewer rows than this is pooled.
-# Text is taken for numbers with a few faulty cells if it has more than this many distinct labels,
-# and more than this share of them read as numbers. A few codes such as "1" and "2" are labels.
-_NUMERIC_LABELS, _NUMERIC_SHARE = 20, 0.8
-_IDENTIFIER_ROWS = 10  # In fewer rows than this, labels may well all differ by chance.
+RARE = 5  # A level with fewer rows than this is pooled under other=True, and hints at unseen ones.
 _LABELLED = {"boolean", "text", "category", "ordered"}
 LEAVE_OUT = "Leave it out: drop it from the table (--drop on the command line)"
 
@@ -65,36 +60,84 @@ def _multiplier(chunk: Chunk, name: str | None) -> Floats:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Totals that merge across chunks. Labels are counted in complete rows only.
+class Profile:
+    """What the rows show of one column, which dask's empty description of a table can lack.
 
-    `listings` holds each distinct list of levels that a categorical column's chunks declare, and
-    `zones` the time zone of each column's first time. Both come from the rows themselves, because
-    the empty DataFrame with which dask describes a table can lack them.
+    Attributes
+    ----------
+    storages, dtypes, forms
+        How its chunks hold their values.
+    listings
+        Each distinct list of levels that its chunks declare.
+    zone
+        The time zone of its first time.
+    labels, all_labels
+        The counts of its labels, if it has any: in the complete rows, and in all the rows.
     """
+
+    storages: frozenset[Storage] = frozenset()
+    dtypes: frozenset[str] = frozenset()
+    forms: tuple[str, ...] = ()
+    listings: tuple[tuple[Any, ...], ...] = ()
+    zone: str | None = None
+    labels: Counter[Any] | None = None
+    all_labels: Counter[Any] | None = None
+
+    @classmethod
+    def of(cls, name: str, filled: Any) -> "Profile":
+        """Describe the cells of one chunk that are not empty, without counting labels."""
+        if not len(filled):
+            return cls()
+        storage, form = storage_of(name, filled)
+        listings = (
+            (tuple(map(plain, filled.categories)),) if storage in ("category", "ordered") else ()
+        )
+        zone = (
+            times.zone_name(filled[0] if form in (None, times.OBJECTS) else form)
+            if storage == "datetime"
+            else None
+        )
+        return cls(
+            frozenset([storage]),
+            frozenset([str(filled.dtype)]),
+            (form,) if form else (),
+            listings,
+            zone,
+        )
+
+    def merge(self, other: "Profile") -> "Profile":
+        def total(a: Counter[Any] | None, b: Counter[Any] | None) -> Counter[Any] | None:
+            return b if a is None else a if b is None or len(a) > keys.MAX_LABELS else a + b
+
+        return Profile(
+            self.storages | other.storages,
+            self.dtypes | other.dtypes,
+            self.forms + other.forms,
+            tuple(dict.fromkeys(self.listings + other.listings)),
+            self.zone or other.zone,
+            total(self.labels, other.labels),
+            total(self.all_labels, other.all_labels),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Totals that merge across chunks, with a profile of each of the `columns`."""
 
     rows: int
     incomplete: int
     empty: Counter[str]
-    storages: dict[str, set[Storage]]
-    labels: dict[str, Counter[Any]]
-    listings: dict[str, list[tuple[Any, ...]]]
-    zones: dict[str, str | None]
+    columns: dict[str, Profile]
     largest_weight: float
 
     def merge(self, other: "Survey") -> "Survey":
-        labels = dict(other.labels)
-        for name, seen in self.labels.items():
-            labels[name] = seen if len(seen) > _MAX_LABELS else seen + labels.get(name, Counter())
-        listings = {
-            name: list(dict.fromkeys(listed + other.listings[name]))
-            for name, listed in self.listings.items()
-        }
-        storages = {name: found | other.storages[name] for name, found in self.storages.items()}
-        rows, incomplete = self.rows + other.rows, self.incomplete + other.incomplete
-        empty, zones = self.empty + other.empty, other.zones | self.zones
-        largest_weight = max(self.largest_weight, other.largest_weight)
-        return Survey(rows, incomplete, empty, storages, labels, listings, zones, largest_weight)
+        return Survey(
+            self.rows + other.rows,
+            self.incomplete + other.incomplete,
+            self.empty + other.empty,
+            {name: profile.merge(other.columns[name]) for name, profile in self.columns.items()},
+            max(self.largest_weight, other.largest_weight),
+        )
 
     def why_dropped(self) -> str:
         """Return a sentence on the incomplete rows."""
@@ -106,41 +149,45 @@ def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk:
     counts, weights = weighting.multipliers(chunk)
     incomplete = np.zeros(length(chunk), dtype=bool)
     empty: Counter[str] = Counter()
-    storages: dict[str, set[Storage]] = {}
-    listings: dict[str, list[tuple[Any, ...]]] = {name: [] for name in kinds}
-    zones: dict[str, str | None] = {}
+    columns = {}
     for name, kind in kinds.items():
         blank = np.asarray(pd.isna(chunk[name]))
-        storages[name] = set() if blank.all() else {storage_of(name, chunk[name])}
-        if storages[name] & {"category", "ordered"}:
-            listings[name].append(tuple(map(plain, chunk[name].categories)))
-        if "datetime" in storages[name]:
-            zones[name] = _zone_name(chunk[name][blank.argmin()])
+        columns[name] = Profile.of(name, chunk[name][~blank] if blank.any() else chunk[name])
         if blank.any() and not (isinstance(kind, Categorical) and kind.missing_level):
             empty[name] = int(counts[blank].sum())
             incomplete |= blank
-    labels: dict[str, Counter[Any]] = {}
     for name, kind in kinds.items():
-        if isinstance(kind, Categorical) or (kind is None and storages[name] & _LABELLED):
+        if isinstance(kind, Categorical) or (kind is None and columns[name].storages & _LABELLED):
             codes, found = factorize(name, chunk[name])
-            totals = np.bincount(codes + 1, counts * ~incomplete, len(found) + 1)[1:]
-            labels[name] = Counter()
-            for label, total in zip(found, totals, strict=True):
-                labels[name][label] += int(total)
-            labels[name] = +labels[name]
+            everywhere = _counted(codes, found, counts)
+            complete = (
+                _counted(codes, found, counts * ~incomplete) if incomplete.any() else everywhere
+            )
+            columns[name] = replace(columns[name], labels=complete, all_labels=everywhere)
     rows, dropped = int(counts.sum()), int(counts[incomplete].sum())
     largest_weight = float(weights[~incomplete].max(initial=0))
     # A unary plus drops a counter's zeros.
-    return Survey(rows, dropped, +empty, storages, labels, listings, zones, largest_weight)
+    return Survey(rows, dropped, +empty, columns, largest_weight)
 
 
-def survey(
-    source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, missing: str
-) -> tuple[list[Codec], Survey]:
-    """Pass over the rows, apply the policy for `missing` cells, and settle each encoding."""
+def _counted(codes: Ints, labels: list[Any], counts: Floats) -> Counter[Any]:
+    totals = np.bincount(codes + 1, counts, len(labels) + 1)[1:].astype(int).tolist()
+    counted: Counter[Any] = Counter()
+    for label, total in zip(labels, totals, strict=True):
+        if total:
+            counted[label] += total
+    return counted
+
+
+def survey(source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting) -> Survey:
+    """Pass over the rows of the columns that have these declared kinds."""
+    return source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
+
+
+def check_empty_cells(found: Survey, missing: str) -> None:
+    """Apply the policy for `missing` cells."""
     if missing not in ("auto", "drop", "raise"):
         raise DataError(f"missing={missing!r} must be 'auto', 'drop' or 'raise'.")
-    found = source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
     allowed = {"auto": found.rows / _DROPPED_ONE_IN, "drop": np.inf, "raise": 0}
     if found.incomplete > allowed[missing]:
         raise DataError(
@@ -149,67 +196,57 @@ def survey(
         )
     if (complete := found.rows - found.incomplete) < 2:
         raise DataError(f"The table has {complete} complete rows. A density needs at least 2.")
-    return [_codec(name, kind, found) for name, kind in kinds.items()], found
 
 
-def _codec(name: str, kind: Kind | None, found: Survey) -> Codec:
-    storages = found.storages[name] or {"text"}
+def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
+    """Settle a column's encoding, from its declared kind and what the survey found."""
+    storages = profile.storages or {"text"}
     if len(storages) > 1 and storages != {"float", "integer"}:
         raise DataError(f"Column {name!r} mixes {sorted(storages)} values. Give it one type.")
     storage = min(storages)  # Floats and integers together are floats.
-    if name in found.labels:
-        if kind is None and storage == "text":
-            _check_text(name, found.labels[name])
-        declared = kind if isinstance(kind, Categorical) else Categorical()
-        order = merge_levels(name, found.listings[name], ordered=storage == "ordered")
-        kind = _with_levels(name, declared, found.labels[name], order)
-    return Codec(name, kind or Continuous(), storage, found.zones.get(name))
+    dtype = (
+        min(profile.dtypes)
+        if len(profile.dtypes) == 1 and not storages & {"category", "ordered"}
+        else None
+    )
+    form = times.fullest(list(profile.forms)) if profile.forms else None
+    codec = Codec(name, kind or Continuous(), storage, profile.zone, dtype, form)
+    if profile.labels is None:
+        return codec
+    return _with_levels(codec, kind if isinstance(kind, Categorical) else Categorical(), profile)
 
 
-def _zone_name(time: Any) -> str | None:
-    """Name a time's zone so that pandas reads it back: by IANA name, fixed offset, or else UTC."""
-    if (zone := getattr(time, "tzinfo", None)) is None:
-        return None
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
-        return str(name)
-    offset = zone.utcoffset(None)
-    return "UTC" if offset is None else str(timezone(offset))
-
-
-def _check_text(name: str, seen: Counter[Any]) -> None:
-    """Refuse text that is plainly not a set of categories."""
-    labels = pd.Series(list(seen), dtype=object)
-    numeric = pd.to_numeric(labels, errors="coerce").notna()
-    if len(seen) > _NUMERIC_LABELS and numeric.mean() > _NUMERIC_SHARE:
-        example = labels.iloc[int(numeric.argmin())]
-        raise DataError(
-            f"Column {name!r} holds numbers as text, such as {example!r}. Convert it to numbers, "
-            "or declare it asp.Categorical() if they are labels."
-        )
-    if len(seen) >= _IDENTIFIER_ROWS and len(seen) == seen.total():
-        raise DataError(
-            f"Column {name!r} has a different value in each row, such as {labels.iloc[0]!r}, so "
-            f"it looks like an identifier. {LEAVE_OUT}."
-        )
-
-
-def _with_levels(
-    name: str, kind: Categorical, seen: Counter[Any], order: Sequence[Any]
-) -> Categorical:
-    """Return the kind with its levels: those declared, or else those `seen`, in their `order`."""
+def _with_levels(codec: Codec, kind: Categorical, profile: Profile) -> Codec:
+    """Return a codec of labels, whose levels are those declared or else those seen."""
+    name, seen, unseen = codec.name, profile.labels or Counter(), codec.unseen
+    if codec.storage == "ordered" and kind.ordered is None:
+        kind = replace(kind, ordered=True)
     if kind.levels is None:
+        if kind.ordered and codec.storage == "text":
+            raise DataError(
+                f"Column {name!r} is text, so the order of its levels is unknown. List them in "
+                "order, as in asp.Categorical(['low', 'high'], ordered=True)."
+            )
+        order = merge_levels(name, profile.listings, ordered=codec.storage == "ordered")
         position = {level: k for k, level in enumerate(order)}
         levels = sorted(seen, key=lambda v: (position.get(v, 0), isinstance(v, str), v))
         if kind.other:
             ranked = sorted(levels, key=lambda v: -seen[v])[: MAX_LEVELS - 1]
-            common = {v for v in ranked if seen[v] >= _RARE} or set(ranked[:1])
+            common = {v for v in ranked if seen[v] >= RARE} or set(ranked[:1])
             levels = [v for v in levels if v in common]
+        elif order:
+            unseen = tuple(level for level in order if level not in seen)
+        elif codec.storage != "boolean" and levels:
+            # A rare label suggests that there are more, and so does one in an incomplete row alone.
+            rare = min(seen.values()) < RARE or len(profile.all_labels or ()) > len(seen)
+            unseen = None if rare else ()
         if not levels:
             raise DataError(f"Column {name!r} is empty. {LEAVE_OUT}.")
         kind = replace(kind, levels=levels)
-    if len(kind.levels or ()) > MAX_LEVELS:
+    limit = MAX_LEVELS if kind.ordered else keys.MAX_LABELS
+    if len(kind.levels or ()) > limit:
         raise TooLargeError(
-            f"Column {name!r} has {len(kind.levels or ()):,} levels, and the limit is "
-            f"{MAX_LEVELS:,}. {LEAVE_OUT}, or pool rare levels with asp.Categorical(other=True)."
+            f"Column {name!r} has over {limit:,} {'ordered ' * bool(kind.ordered)}levels. "
+            f"{LEAVE_OUT}, or pool rare levels with asp.Categorical(other=True)."
         )
-    return kind
+    return replace(codec, kind=kind, unseen=unseen)

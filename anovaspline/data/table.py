@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats
-from anovaspline.data.encoding import UNSEEN, Codec
+from anovaspline.data.encoding import UNKNOWN, Codec
 from anovaspline.data.kinds import Continuous, Discrete, Kind, plain
 from anovaspline.data.sample import HEAVY_SHARE, Sample, Sketch, row_keys
 from anovaspline.data.sources import Chunk, Source
-from anovaspline.data.survey import Survey, Weighting, survey
+from anovaspline.data.survey import Survey, Weighting, make_codec
 from anovaspline.errors import DataError
 
 _FEWEST_ROWS = 1.5  # An effective sample size below this rounds to one row.
@@ -31,10 +31,10 @@ class EncodedSource:
 
     @classmethod
     def of(
-        cls, source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, missing: str
+        cls, source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, found: Survey
     ) -> "EncodedSource":
-        """Survey a source. Weights are divided by the largest, to keep their squares in range."""
-        codecs, found = survey(source, kinds, weighting, missing)
+        """Encode a surveyed source. Weights are divided by the largest, to keep squares in range."""
+        codecs = [make_codec(name, kind, found.columns[name]) for name, kind in kinds.items()]
         return cls(source, codecs, replace(weighting, unit=found.largest_weight), found)
 
     def encode(self, chunk: Chunk) -> tuple[Floats, Floats]:
@@ -158,7 +158,7 @@ class Table:
 
 def bounds_of(codec: Codec) -> tuple[float, float]:
     """Return the declared bounds of a column, encoded."""
-    if not isinstance(codec.kind, Continuous):
+    if not isinstance(codec.kind, Continuous | Discrete):
         return -np.inf, np.inf
     kind = codec.kind
     lower = -np.inf if kind.lower is None else codec.encode_one(kind.lower)
@@ -172,8 +172,8 @@ def _check_support(codec: Codec, y: Floats, original: Any) -> None:
     """Refuse an encoded value y that the column's kind cannot take."""
     name, (lower, upper) = codec.name, bounds_of(codec)
     least, greatest = y.min(initial=np.inf), y.max(initial=-np.inf)
-    if codec.labels and least == UNSEEN:
-        label = plain(original[int(np.argmax(codec.encode(original) == UNSEEN))])
+    if codec.labels and least == UNKNOWN:
+        label = plain(original[int(np.argmax(codec.encode(original) == UNKNOWN))])
         raise DataError(
             f"Column {name!r} holds {label!r}, which is not among its levels. "
             "Add it to them, or pass other=True."

@@ -51,7 +51,7 @@ class Tally:
         """Return the weighted quantiles at the levels q."""
         return weighted_quantile(self.values, self.weights, q)
 
-    def take(self, keep: Ints) -> "Tally":
+    def take(self, keep: Ints | slice) -> "Tally":
         """Return the tally of the values that an index or a mask selects."""
         return Tally(self.values[keep], self.counts[keep], self.weights[keep])
 

@@ -1,9 +1,12 @@
 """Tail probabilities: the chance of a density as low as a row's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from anovaspline.arrays import Floats, blocks
 from anovaspline.axes.axis import Axis
+from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Marginal
 from anovaspline.distribution.section import Section
@@ -14,12 +17,19 @@ _DRAWS, _DRAWS_IF_INCOMPLETE, _DRAWS_FOR_EACH = 50_000, 4000, 1000
 _TIED = 2e-3  # Nats within which a point mass and a row's score agree, given the error of rules.
 
 
-def tail_probabilities(section: Section, rows: Observations, seed: int) -> Floats:
-    """Rank each row's density among those of draws that have the same cells empty."""
+def tail_probabilities(
+    section: Section, codecs: Sequence[Codec], rows: Observations, seed: int
+) -> Floats:
+    """Rank each row's density among those of draws that have the same cells empty.
+
+    The draws are rounded as the data are, since rounding takes a row off a thin ridge.
+    """
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
         if not section.given:
-            shares[group] = _rank_among(scores[group], _reference(section, tuple(empty), seed))
+            shares[group] = _rank_among(
+                scores[group], _reference(section, codecs, tuple(empty), seed)
+            )
             continue
         shares[group] = np.where(scores[group] == -np.inf, 0, np.nan)
         group = group[np.isfinite(scores[group])]
@@ -29,7 +39,9 @@ def tail_probabilities(section: Section, rows: Observations, seed: int) -> Float
                 shares[group[block]] = _rank_on_cells(axis, marginal, scores[group[block]])
         else:
             for block in blocks(len(group), 512):
-                shares[group[block]] = _rank_given_rows(section, rows[group[block]], empty, seed)
+                shares[group[block]] = _rank_given_rows(
+                    section, codecs, rows[group[block]], empty, seed
+                )
     return shares
 
 
@@ -44,11 +56,27 @@ def _comparable(section: Section, rows: Observations, log_densities: Floats) -> 
     return log_densities - sum(axes[j].log_widths(rows.values[j]) for j in modelled)
 
 
-def _reference(section: Section, empty: tuple[int, ...], seed: int) -> Floats:
+def _recorded(
+    section: Section,
+    codecs: Sequence[Codec],
+    rows: Observations,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Return draws given each row, at the data's precision."""
+    y = section.distribution.draw(rows, repeats, rng)
+    for j in section.modelled:
+        y[j] = codecs[j].rounded(y[j], rng)
+    return y
+
+
+def _reference(
+    section: Section, codecs: Sequence[Codec], empty: tuple[int, ...], seed: int
+) -> Floats:
     """Return the sorted scores of draws with these columns empty, of shape (1, draws)."""
     cache, rng = section.cache, np.random.default_rng(seed)
     if ("draws", seed) not in cache:
-        cache["draws", seed] = section.distribution.draw(section.fixed, _DRAWS, rng)
+        cache["draws", seed] = _recorded(section, codecs, section.fixed, _DRAWS, rng)
     if (empty, seed) not in cache:
         count = _DRAWS_IF_INCOMPLETE if empty else _DRAWS
         drawn = Observations(cache["draws", seed][:, :count]).without(empty)
@@ -56,10 +84,14 @@ def _reference(section: Section, empty: tuple[int, ...], seed: int) -> Floats:
     return cache[empty, seed]
 
 
-def _rank_given_rows(section: Section, rows: Observations, empty: list[int], seed: int) -> Floats:
+def _rank_given_rows(
+    section: Section, codecs: Sequence[Codec], rows: Observations, empty: list[int], seed: int
+) -> Floats:
     """Rank each row of a conditional fit among draws that share its given cells."""
     distribution, rng = section.distribution, np.random.default_rng(seed)
-    drawn = Observations(distribution.draw(rows.without(section.modelled), _DRAWS_FOR_EACH, rng))
+    drawn = Observations(
+        _recorded(section, codecs, rows.without(section.modelled), _DRAWS_FOR_EACH, rng)
+    )
     own, reference = (
         _comparable(section, some, distribution.log_integral(some))
         for some in (rows, drawn.without(empty))

@@ -35,13 +35,15 @@ class Density:
     counting measure along categories, counts and atoms, and length elsewhere.
     """
 
+    _layout: Sequence[str] = ()  # The fitted table's columns, if some of them were left out.
+
     def __init__(self, section: Section, codecs: Sequence[Codec]) -> None:
         # For the library's own use: the same density in encoded values, and each column's encoding.
         self.section, self.codecs = section, codecs
 
     def __repr__(self) -> str:
         fixed = {
-            c.name: c.decode(y).tolist()[0]
+            c.name: "(unseen)" if c.labels and y[0] < 0 else c.decode(y).tolist()[0]
             for c, y in zip(self.codecs, self.section.fixed.values, strict=True)
             if not np.isnan(y[0])
         }
@@ -65,14 +67,14 @@ class Density:
     def logpdf(self, rows: Any) -> Floats:
         """Return the log density of each row, with its missing cells integrated out.
 
-        It is −inf outside declared bounds or for an unseen category, and NaN only if a `given`
+        It is −inf outside declared bounds or for a label that cannot occur, and NaN only if a `given`
         cell is missing. A dask table gives a lazy dask Array.
         """
         if sources.library_of(rows) == "dask":
             from anovaspline.data.distributed import map_rows
 
             return map_rows(self.logpdf, rows)
-        parts = sources.split(match_columns(rows, self.columns), BLOCK_ROWS)
+        parts = sources.split(match_columns(rows, self.columns, self._layout), BLOCK_ROWS)
         values = in_threads(lambda part: self.section.log_density(self._encoded(part)), parts)
         return np.concatenate(list(values))
 
@@ -87,10 +89,15 @@ class Density:
         It does not depend on the columns' units.
         """
         _generator(seed)  # Refuse a bad seed, even if no draw turns out to be needed.
-        return tail_probabilities(self.section, self.encode(rows), seed)
+        return tail_probabilities(self.section, self.codecs, self.encode(rows), seed)
 
-    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
-        """Return n independent draws, with the data's types."""
+    def sample(
+        self, n: int, seed: int | np.random.Generator | None = None, *, rounded: bool = True
+    ) -> pd.DataFrame:
+        """Return n independent draws, with the data's types.
+
+        They are `rounded` as the data are: to the same grids and calendar, and within the same ends.
+        """
         self.require_joint("sample")
         if not isinstance(n, Integral) or n < 0:
             raise DataError(f"n={n!r} must be a whole number, zero or more.")
@@ -98,21 +105,28 @@ class Density:
             raise TooLargeError(
                 f"{n:,} rows are over {MAX_SAMPLE_CELLS:,} cells. Draw them in batches."
             )
-        y = self.section.distribution.draw(self.section.fixed, int(n), _generator(seed))
-        shown = self._index.items()
-        return pd.DataFrame({name: self.codecs[j].decode_draws(y[j]) for name, j in shown})
+        rng, columns = _generator(seed), {}
+        y = self.section.distribution.draw(self.section.fixed, int(n), rng)
+        for name, j in self._index.items():
+            codec = self.codecs[j]
+            columns[name] = codec.as_written(codec.rounded(y[j], rng) if rounded else y[j], rounded)
+        return pd.DataFrame(columns)
 
     def impute(self, rows: Any, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
         """Return a copy of the rows, with each missing cell drawn given the rest of its row."""
-        chunk = match_columns(rows, self.columns)
-        known = self._encoded(chunk)
-        drawn = self.section.distribution.draw(self._conditions(known), 1, _generator(seed))
+        chunk = match_columns(rows, self.columns, self._layout)
+        known, rng = self._encoded(chunk), _generator(seed)
+        drawn = self.section.distribution.draw(self._conditions(known), 1, rng)
         table = rows.copy() if isinstance(rows, pd.DataFrame) else pd.DataFrame(chunk)
         for key in table.columns:
             j = self._index.get(str(key))
             if j is not None and (empty := np.isnan(known.values[j])).any():
-                filled = pd.Series(self.codecs[j].decode_draws(drawn[j]), table.index)
-                column = table[key]
+                codec, column = self.codecs[j], table[key]
+                if (
+                    codec.form and column.dtype.kind in "Mm"
+                ):  # These rows do not hold times as text.
+                    codec = replace(codec, form=None)
+                filled = pd.Series(codec.as_written(codec.rounded(drawn[j], rng)), table.index)
                 if isinstance(column.dtype, pd.CategoricalDtype):
                     filled = filled.astype(object)
                     new = pd.Index(filled.dropna().unique()).difference(column.cat.categories)
@@ -142,7 +156,7 @@ class Density:
             evidence[j] = codec.encode_one(value)
             if np.isnan(evidence[j, 0]) or not distribution.possible(j, evidence[j])[0]:
                 anything = "a value that the column can take"
-                remedy = f"one of {codec.labels}" if codec.labels else anything
+                remedy = f"one of {codec.listed}" if codec.labels else anything
                 raise DataError(
                     f"{codec.name} = {value!r} has no density, so it cannot be conditioned on. "
                     f"Use {remedy}."
@@ -176,7 +190,9 @@ class Density:
         (j,), levels = self.positions_of([str(name)]), _probabilities(q)
         if j in self.section.given:
             raise DataError(f"{name!r} is given, not modelled, so it has no quantiles.")
-        known = self._encoded(match_columns(rows, self.columns, optional=str(name))).without([j])
+        known = self._encoded(
+            match_columns(rows, self.columns, self._layout, optional=str(name))
+        ).without([j])
         marginals = self.section.marginals(j, self._conditions(known))
         parts = (marginal.quantiles(levels) for _, marginal in marginals)
         values = np.vstack([np.empty((0, len(levels))), *parts])
@@ -224,7 +240,7 @@ class Density:
 
     def encode(self, rows: Any, wrap: bool = True) -> Observations:
         # For the library's own use. Without `wrap`, the end of a modelled period stays the end.
-        return self._encoded(match_columns(rows, self.columns), wrap)
+        return self._encoded(match_columns(rows, self.columns, self._layout), wrap)
 
     def _encoded(self, chunk: sources.Chunk, wrap: bool = True) -> Observations:
         columns = {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anovaspline.arrays import BLOCK_ROWS, Floats, Ints, blocks, compiled
+from anovaspline.arrays import BLOCK_ROWS, Floats, Ints, blocks, compiled, take_rows
 from anovaspline.axes.axis import QuadratureRule
 from anovaspline.axes.cells import LEAST, MOST
 from anovaspline.data.observations import Observations
@@ -68,14 +68,14 @@ class _Slices:
         self.axis = axis = integrand.space.axes[j]
         cells = len(rule.positions)
         wanted = max(_SLICES * integrand.sizes[j], _LEAST_SLICES)
-        self.per_cell = math.ceil(wanted / cells) if cells else 1
+        self.is_exact = not integrand.sizes[j]  # The basis is then constant within each node.
+        self.per_cell = 1 if self.is_exact else math.ceil(wanted / cells)
         self.count = cells * self.per_cell  # The slices of the atoms come after these.
         shares = rule.masses / (axis.diffuse_mass or 1)
         self.widths = np.repeat(shares / self.per_cell, self.per_cell)
         self.below = np.cumsum(self.widths) - self.widths
         middles = self.values(np.arange(len(self.widths)), 0.5)
-        F, G = axis.features(middles, integrand.space.reach(j))
-        self.G = np.ascontiguousarray(G)
+        F, self.G = axis.features(middles, integrand.space.reach(j))
         main = F @ integrand.space.block(integrand.θ, (j,)) if F.size else 0
         self.levels = main + np.log(self.widths)
 
@@ -116,7 +116,9 @@ def _off_the_grid(
     mend.
     """
     slices = {j: _Slices(integrand, j, rule) for j, rule in field.rules.items()}
-    fineness = {j: size / integrand.sizes[j] for j, size in field.sizes.items() if slices[j].count}
+    fineness = {
+        j: size / integrand.sizes[j] for j, size in field.sizes.items() if not slices[j].is_exact
+    }
     needed = {j: math.log(_NEGLIGIBLE * r**2 / _EXCESS, _DECAY) for j, r in fineness.items()}
     moves = {j: max(math.ceil(count), 1) for j, count in needed.items()}
     sweeps = math.ceil(max(moves.values(), default=0) / _MOVES_PER_SWEEP)
@@ -125,18 +127,18 @@ def _off_the_grid(
     def block(job: tuple[slice, np.random.Generator]) -> Floats:
         rows, rng = job
         n, observed = rows.stop - rows.start, field.evidence.features
-        G = {j: features[1].take(nodes[ROW][rows], axis=0) for j, features in observed.items()}
+        G = {j: take_rows(features[1], nodes[ROW][rows]) for j, features in observed.items()}
         state = {}
         for j, s in slices.items():
             state[j] = nodes[j][rows] * s.per_cell + rng.integers(s.per_cell, size=n)
-            G[j] = s.G.take(state[j], axis=0)
+            G[j] = take_rows(s.G, state[j])
         for j in [*moves] * sweeps:
             s, shape = slices[j], (math.ceil(moves[j] / sweeps), n)
             slopes = FullConditional.of(integrand.space, integrand.θ, j, G, n).slopes.T
             reach = math.ceil(_REACH * fineness[j] * s.per_cell)
             jumps, slack = rng.integers(-reach, reach + 1, shape), rng.standard_exponential(shape)
             _metropolis(state[j], jumps, slack, s.count, s.levels, s.G, slopes)
-            G[j] = s.G.take(state[j], axis=0)
+            G[j] = take_rows(s.G, state[j])
         return np.array([s.values(state[j], rng.random(n)) for j, s in slices.items()])
 
     jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))

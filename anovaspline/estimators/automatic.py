@@ -27,22 +27,23 @@ _CONDITIONAL_ROWS = (16_384, 4096, 1024, 512)
 
 def estimate(request: Request, tick: stone.Tick = lambda _: None) -> Estimation:
     """Read the table, make its axes, and choose whatever the request leaves open."""
+    request, table = request.read()
     plan = request.plan
-    columns, table = _columns(request, tick)
+    columns, table = _columns(request, table, tick)
     adaptive = any(column.candidates[0]().is_adaptive for column in columns)
     if not adaptive and plan.max_order == 1:  # Nothing is left for a search to choose.
         return stone.estimate(columns, table, plan, tick)
     return _searched(columns, table, plan, tick)
 
 
-def _columns(request: Request, tick: stone.Tick) -> tuple[list[Column], Table]:
-    """Pass over the rows for the table's sample, and fit each column alone to that."""
+def _columns(request: Request, table: Table, tick: stone.Tick) -> tuple[list[Column], Table]:
+    """Fit each column alone to the table's sample."""
     plan, basis, partition = request.plan, request.basis, request.partition
-    table = request.encoded().summarise()
     if not (basis or partition) and all(plan.smoothing(s) is None for s in plan.include):
         table = discount_copies(table)
     unpenalised = all(plan.smoothing(s) == 0 for s in plan.include)
-    settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given)
+    unshrunk = {j for s in plan.include if plan.smoothing(s) == 0 for j in s}
+    settings = Settings(plan.penalty, basis, partition, unpenalised, plan.given, unshrunk)
     columns, table = make_columns(table, request.kinds, settings, tick)
     refuse_linear_relations([column.codec for column in columns], table, plan.joins)
     if plan.given:

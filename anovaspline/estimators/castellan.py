@@ -18,6 +18,7 @@ from anovaspline.anova.assemble import Estimation
 from anovaspline.axes.making import stated
 from anovaspline.axes.making.column import Column, describe, resolved, split_atoms
 from anovaspline.axes.making.programme import choose_model
+from anovaspline.axes.making.rounding import with_precision
 from anovaspline.axes.scales import Scale
 from anovaspline.bases import Legendre
 from anovaspline.data.kinds import Continuous
@@ -35,8 +36,8 @@ def estimate(
     request: Request, partition: Partition, degrees: Sequence[int], same_degree: bool
 ) -> Estimation:
     """Choose a partition from a family and a degree for each piece, and fit that model."""
-    source = request.encoded()
-    table, (codec,) = source.everything(), source.codecs
+    _, distinct = request.read()
+    table, (codec,) = distinct.rows.everything(), distinct.rows.codecs
     assert isinstance(codec.kind, Continuous)
 
     # 1. The sample X_1, …, X_n. She assumes no ties, and some member of a family would put a spike
@@ -72,6 +73,7 @@ def estimate(
     basis = Legendre(chosen.degrees)
     axis = stated.flat_axis(X, scale, basis, bounds, chosen.breaks, atoms=atoms, atom_masses=masses)
     codec = resolved(codec, atoms, basis=basis, partition=Breaks(chosen.breaks.tolist()))
+    codec = with_precision(codec, tally, axis, table.ranges[0])
     column = Column.of(codec, axis, note=describe(codec, atoms, None, rest.rounding))
     values, weights = np.r_[X.values, atoms], np.r_[X.weights, masses * tally.n]
     spread = replace(table, sample=Sample(values[None], weights, weights, weights))
@@ -79,7 +81,7 @@ def estimate(
     fitted = stone.finish([column], spread, state, statistics, chosen.selection, precise=True)
 
     # The log-likelihood and the components refer to the rows as they were rounded.
-    statistics = Statistics((axis,), source.summarise())
+    statistics = Statistics((axis,), distinct)
     expansion = replace(fitted.maximum.expansion, T=statistics(fitted.maximum.estimate.space))
     return replace(
         fitted, statistics=statistics, maximum=replace(fitted.maximum, expansion=expansion)

@@ -1,18 +1,24 @@
 """A test of conditional independence that stays valid after a term search."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc
 
+from anovaspline.anova.assemble import Estimation
 from anovaspline.arrays import Floats, inverse_root
+from anovaspline.axes.making.levels import has_many_levels
 from anovaspline.data.copies import PRICE_LIST, discount_copies
 from anovaspline.data.sample import Sample
 from anovaspline.errors import DataError
 from anovaspline.estimators import automatic
 from anovaspline.estimators.request import make_request
+from anovaspline.select.groups import GroupTests, group_statistics
 from anovaspline.select.scores import BERNSTEIN, MOST_FUNCTIONS, ScoreFactor, chi_squares
+from anovaspline.select.screening import Residuals
 from anovaspline.terms import Search, as_names
 from anovaspline.threads import serial_blas
 
@@ -41,6 +47,8 @@ def independence_test(
     only as a product (Shah and Peters, 2020). So no choice that the fits make is biased by the
     dependence under test.
 
+    A label with over ten levels is tested level by level, against the other column's residuals.
+
     The residuals' products are averaged over all rows, so a dependence that reverses between
     strata of the given columns can cancel. A triple in `fit` finds that.
 
@@ -56,11 +64,17 @@ def independence_test(
     a, b, given = str(a), str(b), as_names(given)
     if len({a, b, *given}) < 2 + len(given):
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
-    rows = make_request(data, [a, b, *given], seed=seed).encoded()
-    codecs, sample = rows.codecs, discount_copies(rows.summarise(), PRICE_LIST).sample
+    _, rows = make_request(data, [a, b, *given], seed=seed).read()
+    codecs, sample = rows.rows.codecs, discount_copies(rows, PRICE_LIST).sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.
     rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4
+    many = [k for k, c in enumerate(codecs) if c.name in (a, b) and has_many_levels(c)]
+    if many:
+        response = b if codecs[many[0]].name == a else a
+        return _by_level(
+            table, response, codecs[many[0]].name, given, sample, rank, seed, len(many) > 1
+        )
     first, second = (_residuals(table, name, given, sample, rank, seed) for name in (a, b))
     if first is None or second is None:
         return IndependenceTest(0.0, 0, 1.0)
@@ -74,6 +88,58 @@ def independence_test(
     return IndependenceTest(statistic, df, float(chdtrc(df, statistic)))
 
 
+def _by_level(
+    table: dict[str, Any],
+    name: str,
+    label: str,
+    given: tuple[str, ...],
+    sample: Sample,
+    rank: int,
+    seed: int,
+    both: bool,
+) -> IndependenceTest:
+    """Test one column's residuals within each level of a `label`, by the search's two tests.
+
+    If `both` have many levels, the column's rows are compared with draws from its fit instead.
+    """
+    if both:
+        columns = {key: table[key] for key in (name, label, *given)}
+        fitted = _conditional_fit(columns, given, sample, seed, exclude=[(name, label)])
+        y = np.array([column.codec.encode(columns[column.codec.name]) for column in fitted.columns])
+        overall, worst = GroupTests(
+            Residuals(fitted.maximum.estimate, replace(sample, y=y))
+        ).scores((0, 1))
+        tests = [
+            (score.statistics[-1], score.dimensions[-1], score.rivals) for score in (overall, worst)
+        ]
+    elif (residuals := _residuals(table, name, given, sample, rank, seed)) is None:
+        return IndependenceTest(0.0, 0, 1.0)
+    else:
+        width, levels = residuals.values.shape[1], pd.factorize(table[label])[0]
+        excess, df, each = group_statistics(levels, [residuals], sample, np.arange(width))
+        total = max(df.sum(), 1)
+        tests = [(total + excess.sum(), total, 1), (each.sum(axis=1).max(), width, len(each))]
+    pvalue, statistic, df = min((rivals * chdtrc(df, max(x, 0)), x, df) for x, df, rivals in tests)
+    return IndependenceTest(
+        max(float(statistic), 0.0), round(df), min(float(len(tests) * pvalue), 1.0)
+    )
+
+
+def _conditional_fit(
+    columns: dict[str, Any], always: Sequence[str], sample: Sample, seed: int, exclude: Any = ()
+) -> Estimation:
+    """Fit the first column given the others. Its pairs with some are `always` included.
+
+    A weak pair that a search would drop still biases the test.
+    """
+    name, *others = columns
+    terms = Search(include=[(name, other) for other in always], exclude=exclude)
+    weighting = {"counts": sample.counts, "weights": sample.weights / sample.counts}
+    return automatic.estimate(
+        make_request(columns, terms, dict.fromkeys(columns), given=others, seed=seed, **weighting)
+    )
+
+
 def _residuals(
     table: dict[str, Any], name: str, given: tuple[str, ...], sample: Sample, rank: int, seed: int
 ) -> ScoreFactor | None:
@@ -83,15 +149,9 @@ def _residuals(
     that error. So where the residuals show a jump, its indicator is given too.
     """
     columns = {key: table[key] for key in (name, *given)}
-    counts, weights = sample.counts, sample.weights / sample.counts
     while True:
         others = list(columns)[1:]
-        # Every pair is included, since a weak one that a search would drop still biases the test.
-        terms = Search(include=[(name, other) for other in others])
-        request = make_request(
-            columns, terms, counts=counts, weights=weights, given=others, seed=seed
-        )
-        fitted = automatic.estimate(request)
+        fitted = _conditional_fit(columns, others, sample, seed)
         estimate, codecs = fitted.maximum.estimate, [column.codec for column in fitted.columns]
         if not (width := min(estimate.space.axes[0].starting_rank(2, rank), MOST_FUNCTIONS)):
             return None

@@ -1,7 +1,7 @@
 """The arguments of `fit`, checked and put in terms of the table's columns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from anovaspline import registry
-from anovaspline.data import sources
+from anovaspline.data import keys, sources
 from anovaspline.data.kinds import Kind
 from anovaspline.data.sources import Source, Stream
-from anovaspline.data.survey import Weighting
-from anovaspline.data.table import EncodedSource
+from anovaspline.data.survey import Weighting, check_empty_cells, survey
+from anovaspline.data.table import EncodedSource, Table
+from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.select.state import Plan
 from anovaspline.solve.problem import check_dimension
@@ -29,19 +30,54 @@ _DENSE_PAIRS = 25
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A source of rows, the declared kind (or `None`) of each column to use, and what to fit."""
+    """A source of rows, the declared kind (or `None`) of each column to use, and what to fit.
+
+    The `optional` columns are those that the user did not name. They may be left out.
+    """
 
     source: Source
     weighting: Weighting
     kinds: dict[str, Kind | None]
     plan: Plan
+    optional: frozenset[str] = frozenset()
     basis: Any = None
     partition: Any = None
     missing: str = "auto"
 
-    def encoded(self) -> EncodedSource:
-        """Survey the source, in one pass, and return its complete rows encoded."""
-        return EncodedSource.of(self.source, self.kinds, self.weighting, self.missing)
+    def read(self) -> tuple["Request", Table]:
+        """Return the request without its keys and free text, and its table, from two passes.
+
+        Leaving a column out changes which rows are complete and which are alike, so the passes
+        are then made again.
+        """
+        found, reasons = survey(self.source, self.kinds, self.weighting), {}
+        for name, profile in found.columns.items():
+            if self.kinds[name] is None and profile.all_labels:
+                if profile.storages == {"text"}:
+                    keys.refuse_numbers_as_text(name, profile.all_labels)
+                if name in self.optional:
+                    reasons[name] = keys.why_not_labels(profile.all_labels)
+        if not any(reasons.values()):
+            check_empty_cells(found, self.missing)
+            table = EncodedSource.of(self.source, self.kinds, self.weighting, found).summarise()
+            for j, codec in enumerate(table.rows.codecs):
+                whole = not (codec.labels or codec.is_time or (table.sample.y[j, :20] % 1).any())
+                if whole and codec.name in self.optional:
+                    reasons[codec.name] = keys.why_not_numbers(
+                        codec.name, Tally.of(table.sample, j)
+                    )
+            if not any(reasons.values()):
+                return self, table
+        return self._without({name: why for name, why in reasons.items() if why}).read()
+
+    def _without(self, reasons: dict[str, str]) -> "Request":
+        if not (plan := self.plan.without(reasons)).modelled:
+            name, why = next(iter(reasons.items()))
+            raise DataError(
+                f"There is no column left to model: {name!r} is {why}. To model it all the same, "
+                "name it in columns= (--use on the command line)."
+            )
+        return replace(self, kinds={name: self.kinds[name] for name in plan.names}, plan=plan)
 
 
 def open_source(data: Any, counts: Any, weights: Any) -> tuple[Source, Weighting, list[str]]:
@@ -95,9 +131,9 @@ def make_request(
     check_names(given, available, "given=")
     search = Search() if isinstance(terms, str) and terms == "auto" else terms
     if isinstance(search, Search):
-        listed = Terms(search.include, available).add(*available)
+        stated, listed = search.include, Terms(search.include, available).add(*available)
     else:
-        listed, search = Terms(terms, available).add(*given), Search(max_order=1)
+        stated, listed, search = terms, Terms(terms, available).add(*given), Search(max_order=1)
     names = [name for name in available if name in listed]
     if set(names) <= set(given):
         raise DataError("There is no column to model. Give a table with one that is not in given=.")
@@ -134,7 +170,18 @@ def make_request(
         int(seed),
         integration,
     )
-    return Request(source, weighting, _kinds(columns, names, available), plan)
+    named = {*given, *(names[j] for s in exclude for j in s)}
+    if not isinstance(stated, Integral):
+        named |= set(Terms(stated, available).columns)
+    named |= (
+        set(map(str, columns))
+        if isinstance(columns, Mapping)
+        else set(names * (columns is not None))
+    )
+    if isinstance(smoothing, Mapping):
+        named |= {names[j] for term in smoothing for j in _subset_of(term, subset)}
+    kinds = _kinds(columns, names, available)
+    return Request(source, weighting, kinds, plan, frozenset(names) - named)
 
 
 def _excluded(terms: Any) -> list[Any]:
@@ -173,12 +220,14 @@ def _smoothing(smoothing: Any, subset: Callable[[Any], Subset]) -> Callable[[Sub
         common = value(smoothing)
         return lambda _: common
 
-    def key(term: Any) -> Subset:
-        try:
-            return subset(term)
-        except DataError:
-            if not isinstance(term, str) or len(generators := Terms(term).generators) != 1:
-                raise
-            return subset(generators[0])
+    return {_subset_of(term, subset): value(λ) for term, λ in smoothing.items()}.get
 
-    return {key(term): value(λ) for term, λ in smoothing.items()}.get
+
+def _subset_of(term: Any, subset: Callable[[Any], Subset]) -> Subset:
+    """Return the columns of a term that is written as names or as a formula."""
+    try:
+        return subset(term)
+    except DataError:
+        if not isinstance(term, str) or len(generators := Terms(term).generators) != 1:
+            raise
+        return subset(generators[0])

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from anovaspline.arrays import Floats, row_products
+from anovaspline.arrays import Floats, first_columns, row_products
 from anovaspline.axes.axis import Features, QuadratureRule
 from anovaspline.kernels import normalise
 from anovaspline.space.space import Space
@@ -31,15 +31,15 @@ class FullConditional:
         for s in space.touching[j]:
             if len(s) > 1:
                 k, ranks = s.index(j), zip(s, space.ranks[s], strict=True)
-                others = [G[a][:, :rank] for a, rank in ranks if a != j]
+                others = [first_columns(G[a], rank) for a, rank in ranks if a != j]
                 block = space.block(θ, s).transpose(k, *range(k), *range(k + 1, len(s)))
                 slopes[: len(block)] += block.reshape(len(block), -1) @ row_products(others).T
         return cls(space.block(θ, (j,)) if (j,) in space.ranks else np.empty(0), slopes.T)
 
     def table(self, at: Features, log_masses: Floats | float = 0.0) -> Floats:
         """Return the terms at Q values of the column, plus their `log_masses`: shape (rows, Q)."""
-        terms: Floats = self.slopes @ at[1][:, : self.slopes.shape[1]].T
-        terms += at[0][:, : len(self.main)] @ self.main + log_masses
+        terms: Floats = self.slopes @ first_columns(at[1], self.slopes.shape[1]).T
+        terms += first_columns(at[0], len(self.main)) @ self.main + log_masses
         return terms
 
     def on(self, rule: QuadratureRule) -> tuple[Floats, Floats]:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import issparse
 
-from anovaspline.arrays import Floats, Ints, mode_products, row_products
+from anovaspline.arrays import Floats, Ints, first_columns, mode_products, row_products
 from anovaspline.axes.axis import Features
 from anovaspline.integrate.exact.tree import Scope
 from anovaspline.space.design import Subset
@@ -82,7 +83,7 @@ class Factor:
         """Write Σ_cells marginal · B_s, the term's mean, into its entries of `out`."""
         for matrix in self.matrices:
             # Each product moves the axis that it acts on from first to last.
-            marginal = marginal.reshape(len(matrix), -1).T.dot(matrix)
+            marginal = marginal.reshape(matrix.shape[0], -1).T @ matrix
         out[self.entries] = marginal.reshape(self.entries.shape)
 
 
@@ -104,6 +105,11 @@ class Field:
         self.lengths[ROW] = len(evidence.weights)
         self.scopes = [(j,) for j in sizes] + [self.scope(s) for s in self.terms]
 
+    @property
+    def features(self) -> dict[int, Features]:
+        """Each column's features: at its nodes if it is free, and otherwise at the rows."""
+        return {**self.evidence.features, **{j: rule.features for j, rule in self.rules.items()}}
+
     def finer(self, factor: float = 1.25) -> "Field":
         """Return the same field on finer quadrature rules."""
         return Field(self.space, self.space.finer(self.sizes, factor), self.evidence)
@@ -118,8 +124,8 @@ class Field:
         rows = nodes[ROW]
         features = {j: (F[rows], G[rows]) for j, (F, G) in self.evidence.features.items()}
         for j, rule in self.rules.items():
-            (F, G), (main, interaction) = rule.features, self.space.reach(j)
-            features[j] = F[:, :main][nodes[j]], G[:, :interaction][nodes[j]]
+            F, G = map(first_columns, rule.features, self.space.reach(j))
+            features[j] = F[nodes[j]], G[nodes[j]]
         return features
 
 
@@ -134,14 +140,14 @@ class Potentials:
         self, field: Field, arrange: _Arrangement, slots: Mapping[Scope, slice], length: int
     ) -> None:
         self.field, self.slots, self.length = field, slots, length
-        space = field.space
-        features = {**field.evidence.features, **{j: r.features for j, r in field.rules.items()}}
+        space, features = field.space, field.features
         self.factors: dict[Subset, Factor] = {}
         for s in field.terms:
             scope = arrange(field.scope(s))
             along = dict(zip(s, space.factors(s, features), strict=True))
             groups = [[v] if v != ROW else [j for j in s if j not in field.rules] for v in scope]
-            matrices = [np.ascontiguousarray(row_products([along[j] for j in g])) for g in groups]
+            products = (row_products([along[j] for j in group]) for group in groups)
+            matrices = [m if issparse(m) else np.ascontiguousarray(m) for m in products]
             entries = space.indices([s]).reshape(space.ranks[s])
             entries = entries.transpose([s.index(j) for group in groups for j in group])
             widths = [matrix.shape[1] for matrix in matrices]

@@ -4,26 +4,53 @@ With B the vector of all the space's functions and m the base measures, the log 
 C(θ) = log ∫ m · exp(θ · B). Its gradient is E[B] and its Hessian is Cov[B].
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints
 from anovaspline.integrate.field import Field
 from anovaspline.space.design import Subset
+
+
+@dataclass(frozen=True, eq=False)
+class Tier:
+    """The terms of a clique that have the same grouping columns, as q functions in each group.
+
+    The tiers of a clique nest: each group of one is split into equally many consecutive groups of
+    the next. A group's functions are 0 outside it, so they meet only those of the groups that hold
+    it. Those p functions are the constant, the clique's ungrouped ones, and each earlier tier's.
+
+    Attributes
+    ----------
+    indices
+        The functions' positions in B, of shape (groups, q).
+    shared
+        Whether each of the q lies in an earlier clique too.
+    moments
+        The expected products of each group's q functions with those p, and then with each other:
+        (groups, q, p + q). The ungrouped functions are centred.
+    """
+
+    indices: Ints
+    shared: Bools
+    moments: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Clique:
     """The `covariance` of the entries `indices` of B, which are the terms within one clique.
 
-    The first `shared` of them lie in its separator, and so in an earlier clique too.
+    The first `shared` of them lie in its separator, and so in an earlier clique too. Its grouped
+    terms are too many for a dense matrix, and come apart from those, in `tiers`.
     """
 
     indices: Ints
     shared: int
     covariance: Floats
+    tiers: Sequence[Tier] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +87,10 @@ class Moments(Protocol):
         """Return Cov[B] v."""
 
     def second_moment(self, s: Subset, t: Subset) -> Floats:
-        """Return E[B_s B_tᵀ] for two terms that lie in one term of the space."""
+        """Return E[B_s B_tᵀ] for two terms that lie in one term of the space.
+
+        It is a sparse matrix if either term is grouped.
+        """
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:
         """Return n draws of each free column's node, and of `ROW`."""

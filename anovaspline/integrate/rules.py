@@ -4,10 +4,12 @@ An optimiser will hide mass between the nodes of a coarse rule, so rules are che
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
+from scipy import sparse
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, first_columns
 from anovaspline.axes.axis import Axis, Features
 from anovaspline.data.sample import Sample
 from anovaspline.integrate.conditional import FullConditional
@@ -33,16 +35,17 @@ class RuleCheck:
         drawn = field.at_nodes(moments.draw(_PROBES, np.random.default_rng(0)))
         G = {j: features[1] for j, features in drawn.items()}
         for j, (_, observed) in probes.items():
-            G[j] = np.concatenate([G[j], observed[:, : G[j].shape[1]]])
+            stack = sparse.vstack if sparse.issparse(observed) else np.concatenate
+            G[j] = stack([G[j], first_columns(observed, G[j].shape[1])])
         rows = _PROBES * (1 + bool(probes))
-        self._conditionals = {j: FullConditional.of(self.space, θ, j, G, rows) for j in field.rules}
+        self._conditional = cache(lambda j: FullConditional.of(field.space, θ, j, G, rows))
 
     def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
         """Return the mean gap in nats between each rule that is not exact and a finer one."""
         errors = {}
         for j, finer in self.space.finer(sizes, _FINER).items():
             if finer != sizes[j]:
-                axis, conditional = self.space.axes[j], self._conditionals[j]
+                axis, conditional = self.space.axes[j], self._conditional(j)
                 coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
                 errors[j] = float(np.abs(coarse - fine).mean())
         return errors

@@ -31,6 +31,7 @@ def write_report(
     facts: Mapping[str, str],
     summary: pd.DataFrame,
     notes: Sequence[str],
+    disagreements: pd.DataFrame | None,
 ) -> None:
     """Write the page. Every name and label is escaped."""
     terms = plots.leading_terms()
@@ -46,7 +47,13 @@ def write_report(
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
     images = {name: _embedded(figure) for name, figure in figures.items()}
     page = template.render(
-        title=title, facts=facts, summary=summary, notes=notes, version=__version__, figures=images
+        title=title,
+        facts=facts,
+        summary=summary,
+        notes=notes,
+        disagreements=disagreements,
+        version=__version__,
+        figures=images,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

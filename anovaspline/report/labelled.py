@@ -68,7 +68,8 @@ def component(record: Record, term: Subset, grid: Any, measure: str) -> xr.DataA
 
 def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     """Return each component at each row, and whatever else makes the row sum to its log density."""
-    missing = np.isnan(y)
+    axes = record.distribution.axes
+    missing = np.isnan(y) | np.array([axis.is_unseen(v) for axis, v in zip(axes, y, strict=True)])
     filled = np.where(missing, record.coverage.ranges[:, :1], y)
     possible = np.array([record.distribution.possible(j, v) for j, v in enumerate(filled)])
     parts = {label(()): np.full(y.shape[1], components.constant(record))}

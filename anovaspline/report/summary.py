@@ -12,14 +12,17 @@ from anovaspline.terms import label
 
 _FORMATS = {"std": "{:.3f}", "importance": "{:.4f}", "pvalue": "{:.2g}"}
 _FORMATS |= dict.fromkeys(["dimension", "statistic", "df"], "{:.1f}")
+_FALSE_ALARMS, _DISAGREEMENTS = 0.05, 10  # The chance that a report shows any, and the most shown.
 
 
 def describe_column(record: Record, j: int) -> str:
     """Return a column's kind, and what was inferred about it."""
     codec = record.codecs[j]
-    is_time = codec.storage in ("datetime", "timedelta") and not codec.labels
-    kind = codec.storage if is_time else type(codec.kind).__name__.lower()
-    note = "whole days" if codec.whole_days else record.margins[j].note
+    kind = codec.storage if codec.is_time else type(codec.kind).__name__.lower()
+    kind, note = (
+        "time of day" if kind == "timedelta" and codec.form else kind,
+        record.margins[j].note,
+    )
     role = "given" if j in record.distribution.given else ""
     return ", ".join(filter(None, [kind, note, role]))
 
@@ -77,6 +80,18 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     return text.fillna("")
 
 
+def disagreements(checked: pd.DataFrame) -> pd.DataFrame:
+    """Return, as text, the worst lines of a check that are beyond chance among so many."""
+    clear = checked[checked.pvalue < _FALSE_ALARMS / len(checked)][:_DISAGREEMENTS]
+    names = [" × ".join(pair.dropna()) for _, pair in clear[["column", "other"]].iterrows()]
+    text = {
+        "columns": names,
+        "nats": clear.nats.map("{:.3f}".format),
+        "pvalue": clear.pvalue.map("{:.2g}".format),
+    }
+    return pd.DataFrame(text | {"where": clear["where"]})
+
+
 def graph(record: Record) -> pd.DataFrame:
     """Return one row for each pair, the most important first."""
     pairs = [s for s in shown_terms(record) if len(s) == 2]
@@ -93,6 +108,7 @@ def facts(record: Record) -> dict[str, str]:
     loglik = record.loglik * record.copies
     return {
         "rows": f"{record.n_rows:,}{left_out}",
+        **({"left out": ", ".join(diagnostics.left_out)} if diagnostics.left_out else {}),
         "interactions": str(sum(len(s) > 1 for s in shown_terms(record))),
         "dimension": f"{sum(record.dimensions.values()):.1f}",
         "log-likelihood": f"{loglik:.2f} ({record.loglik / record.n:.4f} per row)",

@@ -28,7 +28,7 @@ class Budget:
     """
 
     def __init__(self, problem: Problem, estimate: Estimate, ranks: Mapping[Subset, Ranks]) -> None:
-        self.axes, self.sizes = estimate.space.axes, estimate.sizes
+        self.space, self.axes, self.sizes = estimate.space, estimate.space.axes, estimate.sizes
         self.rows, self.exact = (
             len(problem.likelihood.evidence.weights),
             problem.integration.is_exact,
@@ -51,7 +51,7 @@ class Budget:
             for j in clique:
                 self._holding[j].append(k)
         for s, shape in ranks.items():
-            self.spend(s, math.prod(shape))
+            self.spend(s, self.space.load(s, shape))
 
     def _nodes(self, j: int, size: int) -> int:
         return len(self.axes[j].rule(size))
@@ -76,7 +76,7 @@ class Budget:
             if len(term) > 2 and self.room(term) < 0:
                 return False
             for s, shape in new.items():
-                self.spend(s, math.prod(shape))
+                self.spend(s, self.space.load(s, shape))
             return True
         limit = max(self.most_cells, *map(self.cells, self.cliques))
         cliques = self.cliques_of([*ranks, term], limit)

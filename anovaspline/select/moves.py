@@ -2,20 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from anovaspline.arrays import Floats, inverse_root
+from anovaspline.arrays import Floats
 from anovaspline.data.sample import Sample
 from anovaspline.penalties import Candidates
 from anovaspline.penalties.comparison import price
 from anovaspline.select.budget import Budget
+from anovaspline.select.groups import GroupTests
 from anovaspline.select.resolution import starting_ranks
-from anovaspline.select.screening import RANKS, Residuals, Score, triangles
+from anovaspline.select.scores import Score
+from anovaspline.select.screening import RANKS, Residuals, triangles
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.problem import Maximum
@@ -46,22 +48,29 @@ class _Offer:
 
 
 def _prices(
-    state: State, term: Subset, gains: Floats, dimensions: Floats, present: Collection[Subset]
+    state: State,
+    term: Subset,
+    gains: Floats,
+    dimensions: Floats,
+    present: Collection[Subset],
+    tests: int = 1,
 ) -> Floats:
-    """Return the penalty for a term at some ranks.
+    """Return the penalty for a term at some ranks, whose statistic is the best of so many `tests`.
 
     With k others of its order `present`, it has k + 1 times fewer rivals, as in Benjamini and
     Hochberg's (1995) control of the false discovery rate.
     """
     rivals: float = math.comb(len(state.plan.names), len(term)) * len(RANKS[len(term)])
     rivals /= 1 + sum(len(s) == len(term) and s != term for s in present)
-    log_count = np.full(len(dimensions), math.log(max(rivals, 1)))
+    log_count = np.full(len(dimensions), math.log(tests * max(rivals, 1)))
     candidates = Candidates("terms", state.problem.n, gains, dimensions, dimensions + 1, log_count)
     return price(state.plan.penalty, candidates)
 
 
 def _offer(state: State, score: Score, present: Collection[Subset]) -> _Offer:
-    prices = _prices(state, score.term, score.statistics / 2, score.dimensions, present)
+    prices = _prices(
+        state, score.term, score.statistics / 2, score.dimensions, present, score.rivals
+    )
     gains = score.statistics / 2 - prices
     best = int(np.argmax(gains))
     least = _TRIPLE_WORTH * state.problem.n if len(score.term) > 2 else 0
@@ -81,8 +90,8 @@ def pruned(state: State, maximum: Maximum, sample: Sample) -> tuple[State, Resid
     gains, weak = {}, []
     for s in space.ranks.keys() - set(state.plan.include):
         entries = space.indices([s])
-        z = inverse_root(maximum.inverse_hessian.covariance(entries)) @ θ[entries]
-        gains[s], edf = float(z @ z / 2), max(maximum.edf[entries].sum(), 1)
+        gains[s] = float(θ[entries] @ maximum.inverse_hessian.pull(entries, θ)) / 2
+        edf = max(maximum.edf[entries].sum(), 1)
         if s not in covered:
             (cost,) = _prices(state, s, np.array([gains[s]]), np.array([edf]), space.ranks)
             if gains[s] < _KEEP * cost:
@@ -97,7 +106,7 @@ def pruned(state: State, maximum: Maximum, sample: Sample) -> tuple[State, Resid
                 dropped.append(s)
         smaller = _without(state, maximum, dropped)
         residuals = Residuals(smaller, sample)
-        scores = (score for s in dropped for score in residuals.scores(s))
+        scores = _tests(residuals, dropped)
         needed = {score.term for score in scores if _offer(state, score, smaller.space.ranks).pays}
         if not needed:
             return replace(state, estimate=smaller, before=smaller), residuals
@@ -109,10 +118,18 @@ def _without(state: State, maximum: Maximum, dropped: Sequence[Subset]) -> Estim
     """Drop some terms, and move the others as far as a quadratic approximation says to make up."""
     estimate, V = maximum.estimate, maximum.inverse_hessian
     entries, pull = estimate.space.indices(dropped), np.zeros(len(estimate.θ))
-    root = inverse_root(V.covariance(entries))
-    pull[entries] = (root @ estimate.θ[entries]) @ root
+    pull[entries] = V.pull(entries, estimate.θ)
     kept = {s: ranks for s, ranks in estimate.space.ranks.items() if s not in dropped}
     return estimate.at(estimate.θ - V.solve(pull)).with_ranks(kept, state.problem.smoothing)
+
+
+def _tests(
+    residuals: Residuals, terms: Iterable[Subset], groups: GroupTests | None = None
+) -> Iterator[Score]:
+    """Yield every test of some absent terms."""
+    groups = groups or GroupTests(residuals)
+    for s in terms:
+        yield from groups.scores(s) if residuals.space.grouping(s) else residuals.scores(s)
 
 
 def _scores(state: State, residuals: Residuals, triples: bool) -> list[Score]:
@@ -126,9 +143,12 @@ def _scores(state: State, residuals: Residuals, triples: bool) -> list[Score]:
 
     pairs = allowed(combinations(range(columns), 2))
     scores = residuals.promising_pairs(pairs, _PAIRS_TESTED * columns)
+    groups = GroupTests(residuals)
+    terms = [s for s in pairs if residuals.space.grouping(s)]
     if triples:
-        terms = {*triangles(present, modelled), *residuals.promising_triples(columns)}
-        scores += [score for s in allowed(sorted(terms)) for score in residuals.scores(s)]
+        shortlists = *residuals.promising_triples(columns), *groups.promising_triples(columns)
+        terms += allowed(sorted({*triangles(present, modelled), *shortlists}))
+    scores += _tests(residuals, terms, groups)
     return sorted(scores, key=lambda score: -_offer(state, score, present).gain)
 
 

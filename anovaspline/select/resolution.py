@@ -48,6 +48,12 @@ def grown(
     enough = maximum.estimate.worth(_WORTH_PER_ROW, n)
     for s in ranks.keys() & space.ranks.keys():
         gains = -np.log1p(-np.minimum(space.block(maximum.edf, s), 0.99)) / 2
+        if space.grouping(s):
+            # Thousands of coefficients with a little edf each add up, so they must show a gain.
+            θ, V = (
+                space.block(v, s) for v in (maximum.estimate.θ, maximum.inverse_hessian.variances)
+            )
+            gains = θ**2 / V / 2 - gains
         for k, rank in enumerate(ranks[s]):
             last = np.moveaxis(gains, k, 0)[-2:]
             per_slice = last.sum() / len(last)
@@ -56,7 +62,7 @@ def grown(
             ):
                 wishes.append((round(float(last.mean()), 6), s, k))
     for _, s, k in sorted(wishes, reverse=True):
-        rank, others = ranks[s][k], math.prod(ranks[s]) // ranks[s][k]
+        rank, others = ranks[s][k], max(space.load(s, ranks[s]) // ranks[s][k], 1)
         room = budget.room(s) // others if len(s) > 1 else rank
         full = len(space.axes[s[k]].eigenbasis(len(s)))
         wider = min(rank + min(math.ceil(_GROWTH * rank), room), full)

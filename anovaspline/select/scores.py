@@ -19,6 +19,7 @@ and their mirror images, which have the same expectation under the hypothesis.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -27,10 +28,27 @@ from anovaspline.arrays import Floats, Ints, blocks, inverse_root, row_products
 from anovaspline.data.sample import Sample
 from anovaspline.integrate.conditional import FullConditional
 from anovaspline.solve.estimate import Estimate
+from anovaspline.space.design import Subset
 
 BERNSTEIN = 1 / 3  # The share of V₁ in the variance.
 MOST_FUNCTIONS = 12  # Of one column in a test, whose cost grows as the fourth power of that.
 _BLOCK_CELLS = 1 << 17  # Products of factors are formed for this many entries at a time.
+
+
+@dataclass(frozen=True)
+class Score:
+    """For a term, a χ² statistic and its degrees of freedom at each of the ranks tried.
+
+    The statistics decide whether the term enters. Its rank among rivals also counts the `surplus`:
+    the nats by which its gain is expected to exceed χ² / 2, as that of a strong pair does.
+    A statistic that is the greatest of some `rivals`, such as those of a column's levels, pays more.
+    """
+
+    term: Subset
+    statistics: Floats
+    dimensions: Floats
+    surplus: float
+    rivals: int = 1
 
 
 class ScoreFactor:
@@ -73,10 +91,18 @@ class ScoreFactor:
         assert self.variances is not None
         return ScoreFactor(self.values[:, :k].copy(), self.variances[:, : k * (k + 1) // 2])
 
+    def take(self, rows: slice) -> "ScoreFactor":
+        """The same functions at some of the rows."""
+        return ScoreFactor(
+            self.values[rows], None if self.variances is None else self.variances[rows]
+        )
+
     def squares(self, observed: float) -> Floats:
         """values ⊗ values in each row, packed: this share as `observed`, the rest as expected."""
-        if self.variances is None:  # These are quick to make again, and would double the memory.
+        if self.variances is None or observed == 1:  # Keeping these would double the memory.
             return _packed_products(self.values)
+        if not observed:
+            return self.variances
         if observed not in self._squares:
             blend = observed * _packed_products(self.values) + (1 - observed) * self.variances
             self._squares[observed] = blend
@@ -95,7 +121,7 @@ def _triangle(k: int) -> tuple[Ints, Ints]:
 
 
 @cache
-def _unpacking(widths: tuple[int, ...]) -> Ints:
+def unpacking(widths: tuple[int, ...]) -> Ints:
     """Where each entry of ⊗ of some symmetric matrices lies in ⊗ of their packed triangles."""
     places = np.zeros((1, 1), dtype=int)
     for k in widths:
@@ -144,7 +170,7 @@ def chi_squares(
     # Each residual takes a root of the share, so that their product takes the share itself.
     each = observed ** (1 / sum(factor.variances is not None for factor in factors))
     packed = _sum_of_products([factor.squares(each) for factor in factors], sample.squares)
-    places = _unpacking(tuple(factor.values.shape[1] for factor in factors))
+    places = unpacking(tuple(factor.values.shape[1] for factor in factors))
     V = packed[places[np.ix_(order, order)]] - observed * np.outer(U, U) / sample.counts.sum()
     # The floor silences a product that no row could vary, where U and V are both rounding error.
     V.flat[:: len(V) + 1] += 1e-7 * max(V.trace() / len(V), 1)

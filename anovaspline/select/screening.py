@@ -1,7 +1,6 @@
 """Which absent terms the data call for: a quick shortlist, and a score test of each on it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import cache, cached_property, wraps
 from itertools import combinations
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats, Ints
 from anovaspline.data.sample import Sample
-from anovaspline.select.scores import MOST_FUNCTIONS, ScoreFactor, chi_squares, whiten
+from anovaspline.select.scores import MOST_FUNCTIONS, Score, ScoreFactor, chi_squares, whiten
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 
@@ -22,20 +21,6 @@ _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
 _TRIPLE_FUNCTIONS = 60
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class Score:
-    """For a term, a χ² statistic and its degrees of freedom at each of the ranks tried.
-
-    The statistics decide whether the term enters. Its rank among rivals also counts the `surplus`:
-    the nats by which its gain is expected to exceed χ² / 2, as that of a strong pair does.
-    """
-
-    term: Subset
-    statistics: Floats
-    dimensions: Floats
-    surplus: float
 
 
 def _remembered(method: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -56,7 +41,7 @@ class Residuals:
 
     A pair is tested on both columns' residuals. Where those show nothing, it is tested on one's
     residuals and the other's own functions, since a third column that all but determines the other
-    leaves it no residual.
+    leaves it no residual. Grouping columns are not among its `columns`: `GroupTests` has those.
     """
 
     def __init__(self, estimate: Estimate, sample: Sample) -> None:
@@ -67,8 +52,12 @@ class Residuals:
     @cached_property
     def G(self) -> dict[int, Floats]:
         """Each column's interaction functions at the rows, as far as they are used."""
-        ranks = {j: max(self.space.reach(j)[1], self.width(j, RANKS[2][-1])) for j in self.columns}
-        return {j: self.space.axes[j].features(self.sample.y[j], (0, ranks[j]))[1] for j in ranks}
+        return {
+            j: axis.features(
+                self.sample.y[j], (0, max(self.space.reach(j)[1], self.width(j, RANKS[2][-1])))
+            )[1]
+            for j, axis in enumerate(self.space.axes)
+        }
 
     @_remembered
     def width(self, j: int, rank: int) -> int:
@@ -76,13 +65,13 @@ class Residuals:
         return min(self.space.axes[j].tested_rank(rank), MOST_FUNCTIONS)
 
     @_remembered
-    def _centred(self, j: int) -> ScoreFactor:
+    def centred(self, j: int) -> ScoreFactor:
         """Column j's own functions, made orthonormal and orthogonal to the constant."""
         G = self.G[j][:, : self.width(j, RANKS[2][-1])]
         return ScoreFactor(whiten(G - self.sample.weights @ G / self.sample.n, self.sample))
 
     @_remembered
-    def _residual(self, j: int) -> ScoreFactor:
+    def residual(self, j: int) -> ScoreFactor:
         """Column j's functions less their expectations given the other columns."""
         sample = self.sample
         if j in self.modelled:
@@ -90,9 +79,9 @@ class Residuals:
                 self.estimate, j, self.G, self.width(j, RANKS[2][-1]), sample
             )
         if self.space.touching[j]:
-            return self._centred(j)
+            return self.centred(j)
         # A given column has no model, so it is compared with those in use by regression.
-        G, known = self._centred(j).values, self._given_in_use
+        G, known = self.centred(j).values, self._given_in_use
         return ScoreFactor(whiten(G - known @ ((known.T * sample.weights) @ G) / sample.n, sample))
 
     @cached_property
@@ -101,7 +90,7 @@ class Residuals:
         used = [j for j in self.columns if j not in self.modelled and self.space.touching[j]]
         if not used:
             return np.empty((len(self.sample.weights), 0))
-        return whiten(np.hstack([self._centred(j).values[:, :2] for j in used]), self.sample)
+        return whiten(np.hstack([self.centred(j).values[:, :2] for j in used]), self.sample)
 
     def _needs_whole(self, j: int, k: int) -> bool:
         """Whether column j's residuals are worth testing against column k's own functions."""
@@ -128,7 +117,7 @@ class Residuals:
             return []
         widths = [self.width(j, RANKS[2][-1]) for j in self.columns]
         starts, df = np.cumsum([0, *widths[:-1]]), np.outer(widths, widths)
-        R = self._squashed(list(map(self._residual, self.columns)), widths)
+        R = self._squashed(list(map(self.residual, self.columns)), widths)
         weighted = R.T * self.sample.weights.astype(np.float32)
 
         def merit(others: Floats) -> Floats:
@@ -147,7 +136,7 @@ class Residuals:
         scores = {s: self._pair(s, None) for s in shortlist(merit(R), pairs, count)}
         ordered = [s[::k] for s in pairs if s not in scores for k in (1, -1)]
         if len(scores) < count and (ordered := [s for s in ordered if self._needs_whole(*s)]):
-            own = self._squashed(list(map(self._centred, self.columns)), widths)
+            own = self._squashed(list(map(self.centred, self.columns)), widths)
             for j, whole in shortlist(merit(own), ordered, count - len(scores)):
                 if (pair := (min(j, whole), max(j, whole))) not in scores:
                     scores[pair] = self._pair(pair, whole)
@@ -161,7 +150,7 @@ class Residuals:
         while sum(widths) > _TRIPLE_FUNCTIONS and (widest := max(widths)) > 1:
             widths = [min(k, widest - 1) for k in widths]
         starts, weights = np.cumsum([0, *widths[:-1]]), self.sample.weights.astype(np.float32)
-        R = self._squashed(list(map(self._residual, self.columns)), widths)
+        R = self._squashed(list(map(self.residual, self.columns)), widths)
         merits: list[tuple[float, Subset]] = []
         for a in range(len(widths) - 2):
             own, later = R[:, starts[a] : starts[a + 1]], R[:, starts[a + 1] :]
@@ -183,7 +172,7 @@ class Residuals:
 
     def _pair(self, pair: Subset, whole: int | None) -> Score:
         """The test of a pair on its residuals, or with the column `whole` taken as it is."""
-        factors = [self._centred(j) if j == whole else self._residual(j) for j in pair]
+        factors = [self.centred(j) if j == whole else self.residual(j) for j in pair]
         statistics, dimensions = self._nested(pair, factors)
         # Gaussian residuals with canonical correlations ρ would gain −(n / 2) Σ log(1 − ρ²).
         # Unlike a score test, that keeps growing as a ridge gets thinner.
@@ -195,7 +184,7 @@ class Residuals:
     @_remembered
     def _smoothest(self, j: int) -> Floats:
         """The residuals of column j that a pair's second test uses, squashed and orthonormal."""
-        R = whiten(self._residual(j).values[:, : self.width(j, RANKS[2][1])], self.sample)
+        R = whiten(self.residual(j).values[:, : self.width(j, RANKS[2][1])], self.sample)
         R = np.tanh(R / _RANKING_SQUASH)
         return whiten(R - self.sample.weights @ R / self.sample.n, self.sample)
 
@@ -204,25 +193,26 @@ class Residuals:
 
         The modelled column with the most left to explain responds.
         """
-        response = max((j for j in triple if j in self.modelled), key=self._unexplained)
+        response = max((j for j in triple if j in self.modelled), key=self.unexplained)
         columns = [response, *(j for j in triple if j != response)]
-        factors = [self._response(columns[0]), *map(self._covariates, columns[1:])]
+        factors = [self.response(columns[0]), *map(self.covariates, columns[1:])]
         return Score(triple, *self._nested(columns, factors), 0.0)
 
     @_remembered
-    def _unexplained(self, j: int) -> float:
+    def unexplained(self, j: int) -> float:
         """The mean correlation of column j's functions with their own residuals."""
-        R, G = whiten(self._residual(j).values, self.sample), self._centred(j).values
+        R, G = whiten(self.residual(j).values, self.sample), self.centred(j).values
         return float(np.mean(self.sample.weights @ (R * G)) / self.sample.n)
 
     @_remembered
-    def _response(self, j: int) -> ScoreFactor:
-        return self._residual(j).first(self.width(j, RANKS[3][-1]))
+    def response(self, j: int) -> ScoreFactor:
+        """The residuals of column j that the test of a triple uses."""
+        return self.residual(j).first(self.width(j, RANKS[3][-1]))
 
     @_remembered
-    def _covariates(self, j: int) -> ScoreFactor:
+    def covariates(self, j: int) -> ScoreFactor:
         """Column j's functions after a constant, which allows for the other's separate effect."""
-        G = self._centred(j).values[:, : self.width(j, RANKS[3][-1])]
+        G = self.centred(j).values[:, : self.width(j, RANKS[3][-1])]
         return ScoreFactor(np.hstack([np.ones((len(G), 1)), G]))
 
     def _nested(
@@ -230,7 +220,7 @@ class Residuals:
     ) -> tuple[Floats, Floats]:
         """The χ² statistic at each rank, and its degrees of freedom."""
         widths = tuple(tuple(self.width(j, rank) for rank in RANKS[len(columns)]) for j in columns)
-        order, dimensions, nuisance = _nested_tests(widths)
+        order, dimensions, nuisance = nested_tests(widths, len(widths) > 2)
         parts = chi_squares(factors, self.sample, order)[nuisance:]
         return parts.cumsum()[dimensions - 1], dimensions.astype(float)
 
@@ -241,14 +231,15 @@ def _block_sums(matrix: Floats, starts: Ints) -> Floats:
 
 
 @cache
-def _nested_tests(widths: tuple[tuple[int, ...], ...]) -> tuple[Ints, Ints, int]:
+def nested_tests(widths: tuple[tuple[int, ...], ...], constants: bool) -> tuple[Ints, Ints, int]:
     """An order for a term's products of functions, in which each test extends the one before.
 
-    The nuisance products, which hold a constant, come first. With the order come the number of
-    other products in each test, and the number of nuisance ones.
+    `widths` gives each factor's functions in each test. With `constants`, every factor but the
+    first has a constant before those, and the products that hold one come first, as nuisances.
+    With the order come the number of other products in each test, and the number of nuisance ones.
     """
     along = [1 + np.searchsorted(steps, np.arange(steps[-1]), side="right") for steps in widths]
-    if len(widths) > 2:
+    if constants:
         along[1:] = [np.r_[0, levels] for levels in along[1:]]
     grid = np.stack(np.meshgrid(*along, indexing="ij")).reshape(len(along), -1)
     level = np.where(grid.min(axis=0) == 0, 0, grid.max(axis=0))

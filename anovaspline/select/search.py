@@ -11,6 +11,7 @@ from itertools import combinations
 from anovaspline.data.sample import Sample
 from anovaspline.errors import ConvergenceError, TooLargeError
 from anovaspline.integrate.exact.integrator import MAX_CELLS
+from anovaspline.integrate.rules import probes_of
 from anovaspline.penalties.builtin import Castellan
 from anovaspline.select import moves, resolution
 from anovaspline.select.budget import Budget, searching_cells
@@ -22,7 +23,7 @@ from anovaspline.solve.maximise import maximise
 from anovaspline.solve.monte_carlo import MonteCarloIntegration
 from anovaspline.solve.problem import Maximum, Outcome, TooCostly, check_dimension
 from anovaspline.space.design import Subset
-from anovaspline.space.space import Ranks
+from anovaspline.space.space import Ranks, Space
 
 _SETTLED = 0.01  # Nats per row and column: a round's fit, and the search, stop below this gain.
 _PAIR_ROUNDS = 2  # Triples wait so long, because a missing pair looks like one.
@@ -98,11 +99,14 @@ def by_monte_carlo(state: State, sample: Sample) -> State:
 
     The proposal is the best model among their pairs that has a small junction tree.
     """
-    space, plan = state.estimate.space, state.plan
-    ranks = resolution.dense_ranks(space, list(space.ranks))
+    terms, plan = list(state.estimate.space.ranks), state.plan
+    # Monte Carlo keeps a dense Hessian, which has no room for every level's own coefficients.
+    space = Space(tuple(axis.ungrouped() for axis in state.estimate.space.axes), {})
+    state = replace(state, problem=replace(state.problem, probes=probes_of(space.axes, sample)))
+    ranks = resolution.dense_ranks(space, terms)
     check_dimension(space.with_ranks(ranks).dimension)
-    mains: dict[Subset, Ranks] = {s: ranks[s] for s in space.ranks if len(s) == 1}
-    absent = set(combinations(range(len(space.axes)), 2)) - space.ranks.keys()
+    mains: dict[Subset, Ranks] = {s: ranks[s] for s in terms if len(s) == 1}
+    absent = set(combinations(range(len(space.axes)), 2)) - set(terms)
     sparse = State(
         replace(
             plan,

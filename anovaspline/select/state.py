@@ -1,6 +1,6 @@
 """What is to be fitted, and how far a search has come. Neither ever changes in place."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -17,7 +17,8 @@ class Plan:
     """The arguments of `fit` that say what to fit, with the columns of `names` by position.
 
     The terms of `include` are always present. If `max_order` is above 1, a search adds others up
-    to that order, but none of `exclude`.
+    to that order, but none of `exclude`. `left_out` gives the reason for each of the table's columns
+    that was dropped from the plan, and `layout` lists those with the others, in the table's order.
     """
 
     names: Sequence[str]
@@ -29,6 +30,27 @@ class Plan:
     smoothing: Smoothing
     seed: int = 0
     integration: str = "auto"
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    layout: Sequence[str] = ()
+
+    def without(self, reasons: Mapping[str, str]) -> "Plan":
+        """Return the plan without the columns for which there are `reasons`."""
+        kept = [j for j, name in enumerate(self.names) if name not in reasons]
+        position, smoothing = {j: k for k, j in enumerate(kept)}, self.smoothing
+
+        def remaining(terms: Iterable[Subset]) -> list[Subset]:
+            return [tuple(position[j] for j in s) for s in terms if position.keys() >= set(s)]
+
+        return replace(
+            self,
+            names=[self.names[j] for j in kept],
+            include=remaining(self.include),
+            exclude=set(remaining(self.exclude)),
+            given=[position[j] for j in self.given],
+            smoothing=lambda s: smoothing(tuple(kept[k] for k in s)),
+            left_out={**self.left_out, **reasons},
+            layout=self.layout or self.names,
+        )
 
     @property
     def modelled(self) -> list[int]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import starmap
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
 Smoothing: TypeAlias = Callable[[Subset], float | None]  # A term's fixed λ, or None to choose it.
+Scales: TypeAlias = tuple[Floats, ...]  # A vector for each axis of a term, as long as its rank.
 
 # A precision for what the roughness leaves free, so that the maximum exists. It must be too weak
 # to matter for the x · y of a thin ridge, whose coefficient can reach 10⁶.
@@ -21,6 +23,10 @@ _FLOOR = 1e-14
 # The first λ of a main effect, a pair and a larger term. They are high, because the update lowers
 # λ fast where there is signal, but raises it only slowly where there is none.
 _FIRST_SMOOTHING = (1e-4, 6e-3, 2e-4)
+# Two grouping columns have few rows in each cell, so their effects start with a spread near 1.
+_FIRST_CROSSED_SMOOTHING = 0.1
+# The floor of a grouped term, whose functions repeat those below it: a spread of 1,000 nats.
+_GROUPED_FLOOR = 1e-6
 _COSTLY = 500  # From about this many coefficients, the factorisations dominate a Newton step.
 _LEAST_WORTH = 0.2  # Nats, which is less than the sampling error of a single coefficient.
 
@@ -37,6 +43,9 @@ class Estimate:
         The size of each modelled column's quadrature rule. The other columns are given.
     shrinkage
         Added precision for terms that would otherwise be too sharp to integrate.
+    scales
+        For each grouped interaction whose λ was chosen, a factor on λ for each level or function
+        along each of its axes. A coefficient takes the product of its factors.
     proposal
         The coefficients of a model with a small junction tree, from which Monte Carlo runs start.
         Zeros, which an exact fit keeps, are the product of the base measures.
@@ -48,6 +57,7 @@ class Estimate:
     smoothing: dict[Subset, float]
     sizes: dict[int, int]
     shrinkage: dict[Subset, float] = field(default_factory=dict)
+    scales: dict[Subset, Scales] = field(default_factory=dict)
     iterations: int = 0
 
     @classmethod
@@ -60,8 +70,10 @@ class Estimate:
         """Return the nearest estimate with these terms, on rules that resolve them."""
         space, smoothing = self.space.with_ranks(ranks), {}
         for s in space.ranks:
-            first = self.smoothing.get(s, _FIRST_SMOOTHING[min(len(s), 3) - 1])
-            smoothing[s] = first if (λ := fixed(s)) is None else λ
+            first = _FIRST_SMOOTHING[min(len(s), 3) - 1]
+            if len(space.grouping(s)) > 1:
+                first = _FIRST_CROSSED_SMOOTHING
+            smoothing[s] = self.smoothing.get(s, first) if (λ := fixed(s)) is None else λ
         needed = {j: space.axes[j].starting_size(max(space.reach(j))) for j in self.sizes}
         return replace(
             self,
@@ -71,6 +83,11 @@ class Estimate:
             smoothing=smoothing,
             sizes={j: max(size, needed[j]) for j, size in self.sizes.items()},
             shrinkage={s: added for s, added in self.shrinkage.items() if s in space.ranks},
+            scales={  # A new function starts with the factor of the one before it.
+                s: tuple(ω.take(range(k), mode="clip") for ω, k in zip(old, ranks[s], strict=True))
+                for s, old in self.scales.items()
+                if s in space.ranks
+            },
         )
 
     def at(self, θ: Floats) -> "Estimate":
@@ -79,9 +96,14 @@ class Estimate:
         vars(moved)["θ"] = θ
         return moved
 
+    def with_smoothing_of(self, other: "Estimate") -> "Estimate":
+        """Return the estimate with the λ's and scales of another on the same space."""
+        return replace(self, smoothing=other.smoothing, scales=other.scales)
+
     def worth(self, nats_per_row: float, n: float) -> float:
         """Return the gain that is worth another step: less for a small model, which is quick."""
-        return max(nats_per_row * n * min(self.space.dimension / _COSTLY, 1) ** 2, _LEAST_WORTH)
+        size = sum(starmap(self.space.load, self.space.ranks.items()))
+        return max(nats_per_row * n * min(size / _COSTLY, 1) ** 2, _LEAST_WORTH)
 
     @cached_property
     def λ(self) -> Floats:
@@ -89,7 +111,18 @@ class Estimate:
         return np.array([self.smoothing[s] for s in self.space.ranks])
 
     @cached_property
+    def roughness(self) -> Floats:
+        """The diagonal of the penalty's precision, before any floor or shrinkage is added."""
+        roughness = self.λ[self.space.owner] * self.space.roughness
+        for s, scales in self.scales.items():
+            self.space.block(roughness, s)[:] *= reduce(np.multiply.outer, scales)
+        return roughness
+
+    @cached_property
     def precision(self) -> Floats:
         """The diagonal of S, where the penalty is ½ θᵀSθ."""
-        added = _FLOOR * (self.λ > 0) + [self.shrinkage.get(s, 0) for s in self.space.ranks]
-        return self.λ[self.space.owner] * self.space.roughness + added[self.space.owner]
+        space = self.space
+        added = [
+            self.shrinkage.get(s, 0) + _GROUPED_FLOOR * bool(space.grouping(s)) for s in space.ranks
+        ]
+        return self.roughness + (_FLOOR * (self.λ > 0) + added)[space.owner]

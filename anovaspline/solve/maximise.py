@@ -9,7 +9,7 @@ import numpy as np
 
 from anovaspline import newton
 from anovaspline.arrays import Floats
-from anovaspline.integrate.integrator import Integrator, Normalizer
+from anovaspline.integrate.integrator import Clique, Integrator, Normalizer
 from anovaspline.integrate.rules import RuleCheck
 from anovaspline.likelihood.likelihood import Expansion
 from anovaspline.solve.estimate import Estimate
@@ -21,6 +21,9 @@ _MAX_STEPS = 200
 _SMOOTHING_STEPS = 40  # Then the λ's are held, so that one that wanders cannot stop convergence.
 # A step that had to be cut will be cut again. Trying each at full length is about 20% slower.
 _REGROWTH = 4
+# About the most by which a step changes a grouped coefficient, at first. A full step multiplies
+# that by the second number, and one that had to be cut divides it.
+_FIRST_REACH, _REACH_GROWTH = 10.0, 3
 _SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the λ's with.
 # The share of a step's gain that conjugate gradients may leave: usually, and in a fit whose
 # tolerance is under `_PRECISE` nats per row.
@@ -44,6 +47,7 @@ class PenalisedLikelihood(newton.Objective):
     integrator: Integrator
     expansion: Expansion
     accuracy: float = _ROUGH
+    reach: float = _FIRST_REACH
 
     @property
     def θ(self) -> Floats:  # type: ignore[override]
@@ -59,20 +63,58 @@ class PenalisedLikelihood(newton.Objective):
         return self.expansion.gradient - self.estimate.precision * self.θ
 
     @cached_property
+    def _information(self) -> list[Clique]:
+        return self.expansion.information()
+
+    @cached_property
     def inverse_hessian(self) -> InverseHessian:
         """About (H + S)⁻¹, where H is the information."""
-        return InverseHessian(self.expansion.information(), self.problem.n, self.estimate.precision)
+        return InverseHessian(self._information, self.problem.n, self.estimate.precision)
+
+    @cached_property
+    def _damping(self) -> Floats:
+        """The precision that a step adds to each grouped coefficient, so that none moves far.
+
+        Among hundreds of groups, some have next to no curvature where their rows are, and would
+        cut every step short. The damping vanishes with the gradient.
+        """
+        space, damping = self.estimate.space, np.zeros(len(self.θ))
+        for s in space.grouped:
+            damping[space.slices[s]] = np.abs(self.gradient[space.slices[s]]) / self.reach
+        return damping
+
+    @cached_property
+    def _damped(self) -> InverseHessian:
+        if not self.estimate.space.grouped:
+            return self.inverse_hessian
+        precision = self.estimate.precision + self._damping
+        return InverseHessian(self._information, self.problem.n, precision)
+
+    def edf(self) -> Floats:
+        """Return about each coefficient's edf, from the factorisation that a step needs anyway.
+
+        In a table of two grouping columns, a cell's edf is scaled by its observed over its expected
+        rows, as in Takeuchi's criterion. That changes nothing on average, except where combinations
+        never occur. Thousands of empty cells would otherwise hold λ up, and keep some of the mass.
+        """
+        space, damped = self.estimate.space, self._damped.variances
+        edfs = edf(self.estimate, damped / np.maximum(1 - self._damping * damped, 1e-12))
+        for s in space.grouped:
+            if len(s) > 1 and s == space.grouping(s):
+                observed = self.expansion.T[space.slices[s]]
+                expected = observed - self.expansion.gradient[space.slices[s]]
+                cells = edfs[space.slices[s]]
+                cells[:] = np.minimum(cells * observed / np.maximum(expected, 1e-12), 1)
+        return edfs
 
     def direction(self) -> Floats:
-        if self.inverse_hessian.exact:
-            return self.inverse_hessian.solve(self.gradient)
+        if self._damped.exact:
+            return self._damped.solve(self.gradient)
 
         def product(v: Floats) -> Floats:
-            return (
-                self.problem.n * self.expansion.information_times(v) + self.estimate.precision * v
-            )
+            return self.problem.n * self.expansion.information_times(v) + self._damped.precision * v
 
-        return conjugate_gradients(product, self.inverse_hessian, self.gradient, self.accuracy)
+        return conjugate_gradients(product, self._damped.solve, self.gradient, self.accuracy)
 
     def at(self, θ: Floats) -> Self:
         expansion = self.problem.likelihood.expand(self.integrator, θ)
@@ -138,10 +180,11 @@ class _Ascent:
         """Stop, or return the step's end under updated smoothing parameters and rules."""
         start, end, n = step.start, step.end, self.problem.n
         self.problem.tick(f"{len(start.estimate.space.ranks)} terms")
-        smoothing, gain = start.estimate.smoothing, 0.0
+        tuned, gain = start.estimate, 0.0
         if len(self.gains) < self.tuned:
-            target, variances = start.θ + step.direction, start.inverse_hessian.variances
-            smoothing, gain = self.smoother.update(start.estimate, target, variances)
+            tuned, gain = self.smoother.update(
+                start.estimate, start.θ + step.direction, start.edf()
+            )
         self.gains.append(
             step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
         )
@@ -161,8 +204,9 @@ class _Ascent:
             )
             return None
         if step.length >= _SHORT_STEP:
-            estimate = replace(estimate, smoothing=smoothing)
-        following = replace(end, estimate=estimate)
+            estimate = estimate.with_smoothing_of(tuned)
+        reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
+        following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
         self.unchecked += step.length * step.slope / 2
         if not self.refining or self.unchecked <= _RECHECK * n:
             return following
@@ -170,7 +214,7 @@ class _Ascent:
             self.outcome = resolved
             return None
         self.checked, self.unchecked = resolved.estimate, 0.0
-        return replace(resolved, accuracy=end.accuracy)
+        return replace(resolved, accuracy=end.accuracy, reach=following.reach)
 
     def _is_settled(self, step: newton.Step[PenalisedLikelihood], remaining: float) -> bool:
         start = step.start
@@ -206,7 +250,7 @@ def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLik
         errors = {} if failed else check.errors({j: estimate.sizes[j] for j in coarse})
     if not failed:
         return objective if estimate is objective.estimate else penalised(problem, estimate)
-    earlier = penalised(problem, replace(estimate, θ=checked.θ, smoothing=checked.smoothing))
+    earlier = penalised(problem, estimate.at(checked.θ).with_smoothing_of(checked))
     return earlier if isinstance(earlier, TooCostly) else _resolved(earlier, checked)
 
 

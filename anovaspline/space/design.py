@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
-from anovaspline.arrays import Floats, Ints, compiled, row_products
+from anovaspline.arrays import Floats, Ints, compiled, row_products, sparse_rows
 from anovaspline.axes.axis import Axis
 
 Subset: TypeAlias = tuple[int, ...]  # Positions of columns, in increasing order.
@@ -114,9 +114,8 @@ class Design:
     def matrix(self, term: Subset) -> csr_array:
         """Return the term's design as a sparse matrix of shape (n, Π J)."""
         first, offsets, values = self._product(term)
-        indices = (first[:, None] + offsets).ravel()
-        shape = self.n, int(np.prod([self.axes[j].size for j in term]))
-        return csr_array((values.ravel(), indices, len(offsets) * np.arange(self.n + 1)), shape)
+        width = int(np.prod([self.axes[j].size for j in term]))
+        return sparse_rows(first[:, None] + offsets, values, width)
 
 
 def _three_axes(tensor: Floats) -> Floats:

@@ -50,7 +50,7 @@ def null_functions(space: Space, sample: Sample) -> Floats:
 
 def is_identifiable(space: Space, sample: Sample) -> bool | None:
     """Return whether the sample identifies the space, or `None` if it is too large to test."""
-    if space.dimension >= len(sample.weights):
+    if space.grouped or space.dimension >= len(sample.weights):
         return False
     return not null_functions(space, sample).size if space.dimension <= MAX_DIMENSION else None
 

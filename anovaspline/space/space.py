@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, end_to_end, mode_products, row_products
+from anovaspline.arrays import Floats, Ints, end_to_end, first_columns, mode_products, row_products
 from anovaspline.axes.axis import Axis, Features
 from anovaspline.space.design import Subset
 
@@ -15,7 +15,12 @@ Ranks = tuple[int, ...]
 # The order of the fractional derivative in an interaction's roughness. Real interactions have
 # clusters and edges, which a whole derivative would penalise too much.
 _ORDER = 0.75
+# That of a grouped term. With few rows in each group, it first tries the smoothest differences.
+_GROUPED_ORDER = 2
 _TRIPLE_SIZE = np.pi**2  # The multiple of ∫ (∂₁∂₂∂₃ φ)² that is added to that of its gradient.
+# A clique's cost is the cube of its width, plus the square of that for each group. So a few groups
+# cost no more than one, and many cost as much as the root of their number times the width.
+_FREE_GROUPS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,9 @@ class Space:
     other interactions. They run from smooth to rough and exclude the constant, so no two terms
     share a function. `ranks` says how many each term takes along each axis, which is the shape of
     θ_s. A vector θ holds all the θ_s, flattened, main effects first.
+
+    A *grouped* term touches a grouping axis, whose functions are the indicators of its levels. Each
+    combination of such levels is a *group*, and has its own function of the term's other columns.
     """
 
     axes: tuple[Axis, ...]
@@ -49,6 +57,41 @@ class Space:
     def dimension(self) -> int:
         """The length of θ."""
         return sum(map(math.prod, self.ranks.values()))
+
+    @cached_property
+    def _groupings(self) -> frozenset[int]:
+        return frozenset(j for j, axis in enumerate(self.axes) if axis.is_grouping)
+
+    def grouping(self, term: Subset) -> Subset:
+        """Return the term's columns that have grouping axes."""
+        return tuple([j for j in term if j in self._groupings]) if self._groupings else ()
+
+    @cached_property
+    def grouped(self) -> list[Subset]:
+        """The terms that touch a grouping axis."""
+        return [s for s in self.ranks if self.grouping(s)]
+
+    def width(self, term: Subset, ranks: Ranks) -> int:
+        """Return how many functions a term with these ranks has in one group."""
+        return math.prod(k for j, k in zip(term, ranks, strict=True) if j not in self._groupings)
+
+    def load(self, term: Subset, ranks: Ranks) -> int:
+        """Return the number of ungrouped coefficients that would cost about as much as a term."""
+        width = self.width(term, ranks)
+        return round(width * max(math.prod(ranks) / width / _FREE_GROUPS, 1) ** 0.5)
+
+    def by_group(self, vector: Floats, term: Subset) -> Floats:
+        """Return a term's part of a vector like θ, with the shape (*levels, functions)."""
+        grouping = self.grouping(term)
+        block = np.moveaxis(
+            self.block(vector, term), [*map(term.index, grouping)], range(len(grouping))
+        )
+        return block.reshape(*block.shape[: len(grouping)], -1)
+
+    @cached_property
+    def positions(self) -> Ints:
+        """The position of each entry of θ."""
+        return np.arange(self.dimension)
 
     @cached_property
     def owner(self) -> Ints:
@@ -102,7 +145,8 @@ class Space:
     def factors(self, term: Subset, features: Mapping[int, Features]) -> list[Floats]:
         """Return, for each axis of the term, the features that it uses: (points, rank)."""
         which = len(term) > 1
-        return [features[j][which][:, :k] for j, k in zip(term, self.ranks[term], strict=True)]
+        pairs = zip(term, self.ranks[term], strict=True)
+        return [first_columns(features[j][which], k) for j, k in pairs]
 
     def at_rows(self, term: Subset, features: Mapping[int, Features]) -> Floats:
         """Return the term's functions at some rows, of shape (n, Π ranks)."""
@@ -111,7 +155,7 @@ class Space:
     def eigenbases(self, term: Subset) -> list[Floats]:
         """Return, for each axis of the term, its functions' coefficients (J, rank) on the basis."""
         pairs = zip(term, self.ranks[term], strict=True)
-        return [self.axes[j].eigenbasis(len(term)).coefficients[:, :k] for j, k in pairs]
+        return [first_columns(self.axes[j].eigenbasis(len(term)).coefficients, k) for j, k in pairs]
 
     def tensor(self, θ: Floats, term: Subset) -> Floats:
         """Return the term's coefficients on the product of the bases, of shape (J, …, J)."""
@@ -137,5 +181,7 @@ class Space:
             pairs = zip(s, ranks, strict=True)
             along = (self.axes[j].eigenbasis(len(s)).roughness[:k] for j, k in pairs)
             gradient = reduce(np.add.outer, along).ravel() + _TRIPLE_SIZE * (len(s) > 2)
+            if self.grouping(s):
+                gradient *= (gradient / gradient[0]) ** (_GROUPED_ORDER / _ORDER - 1)
             parts.append(gradient if len(s) == 1 else gradient**_ORDER)
         return np.concatenate(parts)

@@ -28,7 +28,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     estimate, coverage = record["estimate"], record["coverage"]
     columns = [
         {
-            "encoding": record["codecs"][j],
+            "encoding": _encoding(record["codecs"][j]),
             "axis": _axis(axis),
             "rule_size": estimate["sizes"].get(j),
             "margin": record["margins"][j],
@@ -64,6 +64,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
                 measure: {
                     "coefficients": parts["η"][entries].reshape(ranks),
                     "projection": parts["projections"][s],
+                    "projected": parts["projections"][s] @ parts["η"][entries],
                     "covariance": parts["covariances"][s],
                 }
                 for measure, parts in record["decompositions"].items()
@@ -82,6 +83,8 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "has_importances": record["importances"] is not None,
         "selection": record["selection"],
         "diagnostics": record["diagnostics"],
+        "left_out": {},
+        "layout": [],
     }
 
 
@@ -102,6 +105,23 @@ def _plain(tree: Any) -> Any:
     return {"type": node} | {keys.get(name, name): value for name, value in fields.items()}
 
 
+def _encoding(codec: dict[str, Any]) -> dict[str, Any]:
+    """Give a column the precision that format 1 knew of: whole days, or whole numbers."""
+    kind, precision = {"lower": None, "upper": None, "ordered": None} | codec["kind"], None
+    if codec["whole_days"] or (codec["storage"] == "integer" and kind["type"] != "categorical"):
+        precision = dict.fromkeys(["magnitudes", "atoms", "known"], np.empty(0)) | {
+            "type": "precision",
+            "units": np.array([86_400.0 if codec["whole_days"] else 1.0]),
+            "shares": np.ones((1, 1)),
+            "origin": 0.0,
+            "lower": -np.inf,
+            "upper": np.inf,
+            "calendar": None,
+            "repeats": None,
+        }
+    return codec | {"kind": kind, "dtype": None, "form": None, "unseen": [], "precision": precision}
+
+
 def _axis(axis: dict[str, Any]) -> dict[str, Any]:
     """Name the kind of an axis, which format 1 left to its flags."""
     splines, node = axis["splines"] or {}, "nominal axis"
@@ -109,4 +129,6 @@ def _axis(axis: dict[str, Any]) -> dict[str, Any]:
         node = "lattice axis"
     elif splines:
         node = "spline axis" if splines["adaptive"] else "stated axis"
-    return axis | splines | {"type": node, "eigenbases": [axis["main"], axis["interaction"]]}
+    eigenbases = [axis["main"], axis["interaction"]]
+    closed = {"pool": None, "unseen": 0.0, "unseen_labels": 1}
+    return axis | splines | closed | {"type": node, "eigenbases": eigenbases}

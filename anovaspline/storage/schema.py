@@ -22,12 +22,15 @@ from anovaspline.axes.axis import Axis
 from anovaspline.axes.eigenbasis import Eigenbasis
 from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.axes.measures import Lattice, Smooth, Tail
-from anovaspline.axes.nominal import NominalAxis
+from anovaspline.axes.nominal import GroupingAxis, NominalAxis
+from anovaspline.axes.ordinal import FewValuedAxis, OrdinalAxis
 from anovaspline.axes.scales import Coordinate, Scale
 from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Basis
+from anovaspline.data.calendar import Calendar
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Categorical, Continuous, Discrete, Periodic
+from anovaspline.data.precision import Precision, Repeats
 from anovaspline.errors import PluginError
 from anovaspline.partitions import Partition
 from anovaspline.solve.estimate import Estimate
@@ -40,14 +43,24 @@ _MEASURES = ("empirical", "fitted")
 # Each type of node: its class, and its keys. "key=field" names a field that differs from the key.
 _AXIS = "atoms atom_masses eigenbases=saved"
 _SPLINES = f"{_AXIS} base_measure=measure coordinate basis breaks adaptive periodic"
+_LABELS = "pool unseen unseen_labels"
 _TAILS = "left_tail=left right_tail=right"
 _NODES: dict[str, tuple[type, str]] = {
-    "encoding": (Codec, "name kind storage time_zone=timezone whole_days"),
+    "encoding": (Codec, "name kind storage time_zone=timezone dtype form unseen precision"),
+    "precision": (
+        Precision,
+        "units shares magnitudes origin lower upper atoms known calendar repeats",
+    ),
+    "repeats": (Repeats, "values cuts share"),
+    "calendar": (Calendar, "day months weekdays hours"),
     "continuous": (Continuous, "lower upper basis partition transform atoms"),
-    "categorical": (Categorical, "levels other missing_level"),
-    "discrete": (Discrete, ""),
+    "categorical": (Categorical, "levels other missing_level ordered"),
+    "discrete": (Discrete, "lower upper"),
     "periodic": (Periodic, "period start"),
-    "nominal axis": (NominalAxis, _AXIS),
+    "nominal axis": (NominalAxis, f"{_AXIS} {_LABELS}"),
+    "grouping axis": (GroupingAxis, f"atoms atom_masses {_LABELS}"),
+    "ordinal axis": (OrdinalAxis, f"{_AXIS} {_LABELS} places"),
+    "few-valued axis": (FewValuedAxis, f"{_AXIS} places unseen elsewhere"),
     "spline axis": (SplineAxis, _SPLINES),
     "stated axis": (StatedAxis, _SPLINES),
     "lattice axis": (LatticeAxis, _SPLINES),
@@ -131,6 +144,8 @@ def to_tree(record: Record) -> Tree:
         "has_importances": record.stored_importances is not None,
         "selection": record.selection.to_dict("list"),
         "diagnostics": _written(record.diagnostics),
+        "left_out": record.diagnostics.left_out,
+        "layout": list(record.layout),
     }
 
 
@@ -155,10 +170,12 @@ def _term(record: Record, s: Subset) -> Tree:
         "expectations": space.block(record.mean, s),
         "smoothing": estimate.smoothing[s],
         "shrinkage": estimate.shrinkage.get(s),
+        "scales": _written(estimate.scales.get(s)),
         "components": {
             measure: {
                 "coefficients": space.block(parts.η, s),
-                "projection": parts.projections[s],
+                "projection": parts.projections.get(s),
+                "projected": parts.handed[s],
                 "covariance": parts.covariances[s],
             }
             for measure, parts in record.decompositions.items()
@@ -184,13 +201,17 @@ def from_tree(tree: Tree) -> Record:
         return np.concatenate([np.empty(0), *parts])
 
     def decomposition(measure: str) -> Decomposition:
-        η, A, V = (
-            {s: parts[measure][key] for s, parts in of_terms("components").items()}
-            for key in ("coefficients", "projection", "covariance")
+        η, A, handed, V = (
+            {
+                s: parts[measure][key]
+                for s, parts in of_terms("components").items()
+                if parts[measure][key] is not None
+            }
+            for key in ("coefficients", "projection", "projected", "covariance")
         )
-        return Decomposition(A, tree["constants"][measure], vector(η), V)
+        return Decomposition(A, tree["constants"][measure], vector(η), handed, V)
 
-    diagnostics = _read(tree["diagnostics"])
+    diagnostics = dataclasses.replace(_read(tree["diagnostics"]), left_out=tree["left_out"])
     unsettled = tuple(s for s in terms if terms[s]["unsettled"])
     return Record(
         codecs=of_columns("encoding"),
@@ -202,6 +223,7 @@ def from_tree(tree: Tree) -> Record:
             smoothing=of_terms("smoothing"),
             sizes={j: size for j, size in enumerate(of_columns("rule_size")) if size is not None},
             shrinkage=of_terms("shrinkage"),
+            scales={s: _read(scales) for s, scales in of_terms("scales").items()},
             iterations=diagnostics.iterations,
         ),
         log_normalizer=tree["log_normalizer"],
@@ -209,6 +231,7 @@ def from_tree(tree: Tree) -> Record:
         n=tree["effective_rows"],
         n_rows=tree["rows"],
         copies=tree["copies"],
+        layout=tuple(tree["layout"]),
         loglik=tree["loglik"],
         margins=of_columns("margin"),
         decompositions={measure: decomposition(measure) for measure in _MEASURES},
@@ -232,7 +255,7 @@ def from_tree(tree: Tree) -> Record:
 
 def _checked(axis: Axis) -> Axis:
     """Check the shapes that the compiled kernels rely on, since they check no index themselves."""
-    valid = all(len(basis.coefficients) == axis.size > 0 for basis in axis.eigenbases)
+    valid = all(basis.coefficients.shape[0] == axis.size > 0 for basis in axis.eigenbases)
     if isinstance(axis, SplineAxis):
         if not valid:
             raise PluginError(

@@ -7,9 +7,11 @@ import pytest
 from scipy import integrate, interpolate, linalg, stats
 
 from anovaspline.axes.making import logspline, margins
-from anovaspline.axes.making.column import Settings, make_column
+from anovaspline.axes.making.column import Settings, number_column
+from anovaspline.axes.making.lattice import fit_lattice
 from anovaspline.axes.measures import LIGHT_INDEX
 from anovaspline.axes.nominal import NominalAxis
+from anovaspline.axes.ordinal import FewValuedAxis
 from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Legendre
 from anovaspline.data.encoding import Codec
@@ -109,17 +111,17 @@ def test_variances_match_a_dense_inverse():
 @pytest.mark.parametrize("index", [0.5, 1.5, 3])
 def test_tail_index_of_a_pareto(index):
     t = np.log(draw(stats.pareto(index), 200_000).values)
-    assert margins.tail_index(t) == pytest.approx(index, rel=0.12)  # Three standard errors.
+    assert margins.tail_index(t)[0] == pytest.approx(index, rel=0.12)  # Three standard errors.
 
 
 @pytest.mark.parametrize("truth", [stats.norm(), stats.uniform(), stats.expon()])
 def test_light_tails_stay_light_despite_a_wild_value(truth):
     t = np.arcsinh(draw(truth, 5000).values)
-    assert margins.tail_index(t) == margins.tail_index(np.r_[t, 50]) == LIGHT_INDEX
+    assert margins.tail_index(t)[1] == margins.tail_index(np.r_[t, 50])[1] == LIGHT_INDEX
 
 
 def test_few_values_show_no_heavy_tail():
-    assert margins.tail_index(np.log(draw(stats.pareto(0.5), 30).values)) == LIGHT_INDEX
+    assert margins.tail_index(np.log(draw(stats.pareto(0.5), 30).values))[1] == LIGHT_INDEX
 
 
 def test_mesh_is_fine_at_a_spike_and_graded():
@@ -137,7 +139,7 @@ def test_mesh_is_fine_at_a_spike_and_graded():
     ("truth", "lower"), [(stats.poisson(4), -0.5), (stats.skellam(20, 30), -np.inf)]
 )
 def test_lattice_has_mass_one_and_is_near_the_truth(truth, lower):
-    lattice, _ = margins.fit_lattice(draw(truth, 5000), lower)
+    lattice, _ = fit_lattice(draw(truth, 5000), lower, np.inf)
     y = np.arange(-20_000.0, 20_000)
     assert np.exp(lattice.log_density(y)).sum() == pytest.approx(1, abs=1e-9)
     bulk = np.arange(truth.ppf(1e-7), truth.ppf(1 - 1e-7))
@@ -148,7 +150,7 @@ def test_lattice_has_mass_one_and_is_near_the_truth(truth, lower):
 
 def test_lattice_keeps_a_heap():
     y = np.r_[np.random.default_rng(0).poisson(30, 4000), np.full(1000, 30)]
-    lattice, _ = margins.fit_lattice(tally_of(y), -0.5)
+    lattice, _ = fit_lattice(tally_of(y), -0.5, np.inf)
     near = np.array([29.0, 30, 31])
     truth = 0.8 * stats.poisson(30).pmf(near) + 0.2 * (near == 30)
     assert np.exp(lattice.log_density(near)) == pytest.approx(truth, abs=0.015)
@@ -164,7 +166,8 @@ AXES = {
     "stated": (StatedAxis, Continuous(), GAMMA, STATED),
     "lattice": (LatticeAxis, Discrete(), COUNTS, {}),
     "stated lattice": (StatedLatticeAxis, Discrete(), COUNTS, STATED),
-    "nominal": (NominalAxis, Continuous(atoms=[0, 1, 2]), COUNTS % 3, {}),
+    "nominal": (NominalAxis, Continuous(atoms=[0, 1, 2]), COUNTS % 3, STATED),
+    "few-valued": (FewValuedAxis, Continuous(atoms=[0, 1, 4, 9]), (COUNTS % 4) ** 2, {}),
 }
 
 
@@ -173,7 +176,7 @@ def test_axis_keeps_the_contract(name):
     cls, kind, y, stated = AXES[name]
     tally = tally_of(y)
     codec, settings = Codec(name="y", kind=kind, storage="float"), Settings(BIC(), **stated)
-    axis = make_column(codec, tally, tally.values[[0, -1]], settings, False).candidates[0]()
+    axis = number_column(codec, tally, tally.values[[0, -1]], settings, False).candidates[0]()
     assert type(axis) is cls
 
     size = axis.starting_size(8)

@@ -145,7 +145,9 @@ def test_dates_may_span_five_centuries(rng, holder, tmp_path):
     expected = np.mean(days <= np.datetime64("1600-01-01"))
     for limit in ("1600-01-01", "1600-01-01T01:00+01:00", date(1600, 1, 1), datetime(1600, 1, 1)):
         assert model.cdf([limit]) == pytest.approx(expected, abs=0.04)
-    assert model.sample(2000, seed=0)["day"].dt.year.median() == pytest.approx(1750, abs=30)
+    assert np.median([day.year for day in model.sample(2000, seed=0)["day"]]) == pytest.approx(
+        1750, abs=30
+    )
     assert model.mean()["day"].year == pytest.approx(1750, abs=20)
     with pytest.raises(asp.DataError, match="'1600-02-30', which is not a date"):
         model.logpdf(["1600-02-03", "1600-02-30"])

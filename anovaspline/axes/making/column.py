@@ -16,34 +16,55 @@ from anovaspline.arrays import Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.making import stated
 from anovaspline.axes.making.coordinates import choose_scale, robust_coordinate
-from anovaspline.axes.making.margins import Uncertainty, fit_lattice, fit_margin
+from anovaspline.axes.making.ends import natural_ends
+from anovaspline.axes.making.lattice import fit_lattice
+from anovaspline.axes.making.levels import (
+    PRIOR_ROWS,
+    few_valued_axis,
+    is_few_valued,
+    label_axis,
+    share_uncertainty,
+)
+from anovaspline.axes.making.margins import Uncertainty, fit_margin
+from anovaspline.axes.making.rounding import with_precision
 from anovaspline.axes.nominal import NominalAxis
+from anovaspline.axes.ordinal import OrdinalAxis
 from anovaspline.axes.scales import Coordinate, Scale
 from anovaspline.axes.spline import LatticeAxis, SplineAxis
 from anovaspline.bases import Basis, BSpline
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Continuous, Discrete, Periodic
 from anovaspline.data.table import bounds_of
-from anovaspline.data.ties import FREQUENT_SHARE, Tally, tie_tolerance
+from anovaspline.data.ties import FREQUENT_SHARE, Tally
+from anovaspline.data.times import DAY
 from anovaspline.partitions import Partition, Regular
 from anovaspline.penalties import Penalty
 
 _PIECES = 32  # Of an adaptive axis. Terms use as much of this resolution as they can pay for.
 _UNPENALISED_PIECES = 2  # Of a count under `smoothing=0`, where every piece needs rows.
 _SATURATED_SPAN = 8  # Whole numbers that span less than this get a function for each.
-_PRIOR_ROWS = 0.5  # Jeffreys's prior, which gives some mass to a level or atom that has no rows.
 _LEAST_TIE = 3  # Fewer equal values than this do not limit the number of pieces.
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `fit` that shape the axes."""
+    """The arguments of `fit` that shape the axes.
+
+    The fit is `unpenalised` if no stated term has any smoothing. The `unshrunk` columns are those
+    of any such term.
+    """
 
     penalty: Penalty
     basis: Any = None
     partition: Any = None
     unpenalised: bool = False
     given: Collection[int] = ()
+    unshrunk: Collection[int] = ()
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the axes are left to the data."""
+        return not (self.basis or self.partition or self.unpenalised)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,24 +108,37 @@ class Column:
         return cls(codec, candidates, [len(breaks) - 1 for breaks in family], **findings)
 
 
-def make_column(
+def label_column(codec: Codec, tally: Tally, rows: Floats, shrunk: bool) -> Column:
+    """Make the axis of a column of labels, which has so many `rows` of each in the table."""
+    axis = label_axis(codec, tally, rows, shrunk)
+    notes = [f"{len(rows):,} {'ordered ' * isinstance(axis, OrdinalAxis)}levels"]
+    notes += [f"{len(rows) - len(axis.atoms):,} rare ones pooled"] if axis.pool else []
+    notes += [f"{axis.unseen:.2%} unseen"] if axis.unseen else []
+    uncertainty = share_uncertainty(axis, tally.n) if shrunk else None
+    return Column.of(
+        codec, axis, note=", ".join(notes), base_dimension=len(rows) - 1.0, uncertainty=uncertainty
+    )
+
+
+def number_column(
     codec: Codec, tally: Tally, extent: Floats, settings: Settings, given: bool
 ) -> Column:
-    """Make the axes of a column, whose least and greatest values in the table are `extent`."""
+    """Make the axes of numbers or times, whose least and greatest in the table are `extent`."""
     kind = codec.kind
     if isinstance(kind, Discrete):
-        return _discrete(codec, tally, extent, settings)
-    if isinstance(kind, Periodic):
-        return _periodic(codec, kind, tally, settings)
-    if isinstance(kind, Continuous):
+        column = _discrete(codec, tally, extent, settings, given)
+    elif isinstance(kind, Periodic):
+        column = _periodic(codec, kind, tally, settings)
+    else:
+        assert isinstance(kind, Continuous)
         # A given column with only a few values keeps its splines, so that a fit can be
         # conditioned on a value between them.
         if given and kind.atoms == "auto" and len(tally.find_atoms()) >= len(tally.values) - 1 > 0:
             kind = replace(kind, atoms=None)
-        return _continuous(codec, kind, tally, extent, settings)
-    counts = np.bincount(tally.values.astype(int), tally.weights, len(codec.labels)) + _PRIOR_ROWS
-    levels = np.arange(len(counts), dtype=float)
-    return _nominal(codec, levels, counts / counts.sum(), f"{len(levels)} levels")
+        column = _continuous(codec, kind, tally, extent, settings)
+    return replace(
+        column, codec=with_precision(column.codec, tally, column.candidates[0](), extent)
+    )
 
 
 def _stated_space(basis: Any, partition: Any) -> tuple[Basis, Partition]:
@@ -113,22 +147,35 @@ def _stated_space(basis: Any, partition: Any) -> tuple[Basis, Partition]:
     return registry.resolve(Basis, basis), registry.resolve(Partition, partition)
 
 
-def _nominal(codec: Codec, atoms: Floats, masses: Floats, note: str) -> Column:
-    axis = NominalAxis(atoms=atoms, atom_masses=masses)
-    return Column.of(codec, axis, note=note, base_dimension=len(atoms) - 1.0)
+def _few_valued(codec: Codec, atoms: Floats, masses: Floats, tally: Tally, smooth: bool) -> Column:
+    """Return the column that has these atoms alone, with `smooth` functions across them or not."""
+    note = f"{len(atoms)} values" if len(atoms) > 1 else "constant"
+    if not smooth or len(atoms) == 1:
+        axis = NominalAxis(atoms=atoms, atom_masses=masses)
+        return Column.of(codec, axis, note=note, base_dimension=len(atoms) - 1.0)
+    axis = few_valued_axis(codec, atoms, masses, tally)
+    uncertainty = share_uncertainty(axis, tally.n)
+    return Column.of(
+        codec, axis, note=note, base_dimension=len(atoms) - 1.0, uncertainty=uncertainty
+    )
 
 
-def _discrete(codec: Codec, tally: Tally, extent: Floats, settings: Settings) -> Column:
-    lower = -0.5 if extent[0] >= 0 else -np.inf
+def _discrete(
+    codec: Codec, tally: Tally, extent: Floats, settings: Settings, given: bool
+) -> Column:
+    lower, upper = (np.array(bounds_of(codec)) + [-0.5, 0.5]).tolist()
+    lower = -0.5 if extent[0] >= 0 and np.isinf(lower) else lower
     if (settings.basis or settings.partition) and extent[1] > extent[0]:
-        return _stated_discrete(codec, tally, (extent[0], extent[1]), lower, settings)
-    measure, uncertainty = fit_lattice(tally, lower)
+        return _stated_discrete(codec, tally, (extent[0], extent[1]), (lower, upper), settings)
+    if settings.is_automatic and not given and is_few_valued(tally):
+        return _few_valued(codec, tally.values, tally.weights / tally.n, tally, smooth=True)
+    measure, uncertainty = fit_lattice(tally, lower, upper)
     least, greatest = float(tally.values[0]), float(max(tally.values[-1], tally.values[0] + 1))
     if greatest - least < _SATURATED_SPAN:
         coordinate = Coordinate(Scale(least, 1.0), least, greatest)
         basis, pieces = BSpline(1), int(greatest - least)
     else:
-        spread = tally.spread(lower, np.inf, rounding=1.0)
+        spread = tally.spread(lower, upper, rounding=1.0)
         scale = choose_scale(codec.name, spread, "auto")
         coordinate = robust_coordinate(spread, scale, least, greatest)
         most = _UNPENALISED_PIECES if settings.unpenalised else _PIECES
@@ -143,7 +190,11 @@ def _discrete(codec: Codec, tally: Tally, extent: Floats, settings: Settings) ->
 
 
 def _stated_discrete(
-    codec: Codec, tally: Tally, ends: tuple[float, float], lower: float, settings: Settings
+    codec: Codec,
+    tally: Tally,
+    ends: tuple[float, float],
+    bounds: tuple[float, float],
+    settings: Settings,
 ) -> Column:
     """Lay the stated basis and partition over a flat measure on the integers.
 
@@ -160,7 +211,7 @@ def _stated_discrete(
     family = [breaks for breaks in family if basis.size(breaks) <= integers]
     if not family:
         basis, family = BSpline(1), [np.linspace(*ends, integers)]
-    axis = partial(stated.flat_lattice_axis, tally, scale, basis, lower)
+    axis = partial(stated.flat_lattice_axis, tally, scale, basis, bounds)
     return Column.of_family(codec, family, axis, rounding=1.0)
 
 
@@ -168,7 +219,7 @@ def _periodic(codec: Codec, kind: Periodic, tally: Tally, settings: Settings) ->
     ends = float(kind.start), float(kind.start + kind.period)
     scale = Scale(ends[0], float(kind.period))
     basis, partition = _stated_space(settings.basis, settings.partition)
-    if adaptive := not (settings.basis or settings.partition or settings.unpenalised):
+    if adaptive := settings.is_automatic:
         partition = Regular(_pieces_for(tally, Coordinate(scale, *ends)))
     family = stated.candidate_breaks(codec.name, partition, tally, scale, ends, ends)
     axis = partial(stated.flat_axis, tally, scale, basis, ends, periodic=True, adaptive=adaptive)
@@ -184,16 +235,17 @@ def _continuous(
     basis, partition = _stated_space(basis, partition)
     atoms, masses, rest = split_atoms(kind, tally, adaptive or stated.is_family(partition))
     if rest is None:
-        return _nominal(resolved(codec, atoms), atoms, masses, describe(codec, atoms, None, 0))
+        return _few_valued(resolved(codec, atoms), atoms, masses, tally, adaptive)
     transform = None if kind.transform == "auto" and not adaptive else kind.transform
-    spread = rest.spread(*bounds)
+    natural = natural_ends(codec, tally, atoms, extent) if adaptive else bounds
+    spread = rest.spread(max(bounds[0], natural[0]), min(bounds[1], natural[1]))
     scale = choose_scale(codec.name, spread, transform)
     note = describe(codec, atoms, scale, rest.rounding)
     if transform != "log":
         transform = "asinh" if scale.bent else "identity"
     codec = resolved(codec, atoms, transform)
     if adaptive:
-        measure, uncertainty = fit_margin(spread, *bounds)
+        measure, uncertainty = fit_margin(spread, *bounds, natural)
         # The splines must be constant over the tails, each of which is a single node.
         coordinate = robust_coordinate(spread, scale, measure.lower, measure.upper)
         axis = SplineAxis(
@@ -248,12 +300,12 @@ def split_atoms(
         atoms = np.array(kind.atoms, dtype=float)
     else:
         atoms = tally.find_atoms() if automatic or len(tally.values) == 1 else np.empty(0)
-    hits = np.abs(tally.values[:, None] - atoms) <= tie_tolerance(atoms)
-    others = np.flatnonzero(~hits.any(axis=1))
+    index = NominalAxis(atoms=atoms).atom_index(tally.values)
+    others = np.flatnonzero(index < 0)
     if len(others) == 1:  # One value has no spread to estimate, so it is an atom too.
         return split_atoms(replace(kind, atoms=[*atoms, tally.values[others[0]]]), tally, automatic)
-    weights = tally.weights @ hits
-    weights[weights == 0] = _PRIOR_ROWS * tally.n / tally.counts.sum()
+    weights = np.bincount(index + 1, tally.weights, len(atoms) + 1)[1:]
+    weights[weights == 0] = PRIOR_ROWS * tally.n / tally.counts.sum()
     masses = weights / (weights.sum() + tally.weights[others].sum())
     return atoms, masses, tally.take(others) if len(others) else None
 
@@ -268,7 +320,12 @@ def resolved(codec: Codec, atoms: Floats, transform: str = "identity", **choices
 def describe(codec: Codec, atoms: Floats, scale: Scale | None, rounding: float) -> str:
     """Say in a few words what was inferred about a continuous column."""
     notes = ["asinh scale"] if scale and scale.bent else []
-    unit = " s" if codec.storage in ("datetime", "timedelta") else ""
-    notes += [f"rounded to {rounding:.3g}{unit}"] if rounding else []
-    notes += [f"atom at {atom:.6g}" for atom in atoms]
+    if rounding and codec.is_time:
+        notes.append("whole days" if rounding == DAY else f"rounded to {rounding:.6g} s")
+    elif rounding:
+        notes.append(f"rounded to {rounding:.3g}")
+    notes += [
+        f"atom at {atom}" if codec.is_time else f"atom at {atom:.6g}"
+        for atom in codec.decode(atoms)
+    ]
     return ", ".join(notes)

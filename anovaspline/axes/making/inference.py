@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from anovaspline.arrays import Floats
-from anovaspline.axes.making.column import Column, Settings, make_column
-from anovaspline.data.encoding import DAY, Codec
+from anovaspline.axes.making.column import Column, Settings, label_column, number_column
+from anovaspline.axes.making.levels import is_few_valued
+from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Continuous, Discrete, Kind
 from anovaspline.data.survey import LEAVE_OUT
 from anovaspline.data.table import Table
@@ -19,7 +20,6 @@ from anovaspline.errors import DataError
 # share of the rows and in this many. Otherwise they are taken for a rounded measurement.
 _COUNT_RANGE, _COUNT_SHARE, _COUNT_TIES = 100, 0.02, 5
 _GREATEST_COUNT = 1e12  # Floats this large still place a lattice's half-integer edges precisely.
-_IDENTIFIER_ROWS = 20  # Fewer rows could hold consecutive whole numbers by chance.
 _RELATION_ROWS = 4096  # An exact relation holds in any rows, so only these first are examined.
 _FEW_VALUES = 4  # Columns with no more values than this can be collinear by chance.
 _SINGULAR = 1e-13  # An eigenvalue of a Gram matrix of unit vectors below this is rounding error.
@@ -40,9 +40,16 @@ def make_columns(
     for j, codec in enumerate(table.rows.codecs):
         tick(f"column {j + 1} of {len(declared)}")
         tally = Tally.of(table.sample, j)
-        if declared[codec.name] is None and not codec.labels:
-            codec = infer_kind(codec, tally, table.ranges[j], table.n_rows)
-        columns.append(make_column(codec, tally, table.ranges[j], settings, j in settings.given))
+        if codec.labels:
+            column = label_column(
+                codec, tally, _rows_by_level(table, j), j not in settings.unshrunk
+            )
+        else:
+            if declared[codec.name] is None:
+                few = settings.is_automatic and j not in settings.given
+                codec = replace(codec, kind=infer_kind(codec, tally, table.ranges[j], few))
+            column = number_column(codec, tally, table.ranges[j], settings, j in settings.given)
+        columns.append(column)
     if not table.whole:
         # Whole numbers or a few values in the sample do not prove that the table has no others.
         gapped = {}
@@ -60,28 +67,30 @@ def make_columns(
     return columns, table
 
 
-def infer_kind(codec: Codec, tally: Tally, extent: Floats, n_rows: int) -> Codec:
-    """Return the codec of an undeclared column, with what its values show.
+def _rows_by_level(table: Table, j: int) -> Floats:
+    """Return the table's number of rows with each of column j's labels."""
+    codec, sample = table.rows.codecs[j], table.sample
+    if table.whole:  # Unlike the survey, the sample knows which rows are mere copies.
+        return np.bincount(sample.y[j].astype(int), sample.counts, len(codec.labels))
+    seen = table.rows.survey.columns[codec.name].labels or {}
+    codes = codec.encode(np.array(list(seen), dtype=object)).astype(int)
+    return np.bincount(codes, list(seen.values()), len(codec.labels))
 
-    Whole numbers with a short range or frequent ties are `Discrete`, and row numbers are refused.
+
+def infer_kind(codec: Codec, tally: Tally, extent: Floats, few_valued: bool) -> Kind:
+    """Return the kind of an undeclared column of numbers or times.
+
+    Whole numbers with a short range or frequent ties are `Discrete`. Any others that are
+    `few_valued`, if that is allowed, are all atoms.
     """
     values = tally.values
-    if codec.storage in ("datetime", "timedelta"):
-        return replace(codec, whole_days=not (values % DAY).any())
-    whole = codec.storage in ("float", "integer") and (values == np.round(values)).all()
-    if not whole or len(values) == 1:
-        return codec
-    span = extent[1] - extent[0]
-    if n_rows >= _IDENTIFIER_ROWS and span + 1 == n_rows and tally.counts.max() == 1:
-        raise DataError(
-            f"Column {codec.name!r} numbers the rows from {extent[0]:.0f} to {extent[1]:.0f}, so "
-            f"it looks like an identifier. {LEAVE_OUT}, or declare its kind."
-        )
-    second = np.sort(tally.counts)[-2]  # The commonest value may be an atom.
-    tied = second >= max(_COUNT_TIES, _COUNT_SHARE * tally.counts.sum())
-    counted = span <= _COUNT_RANGE or (tied and tally.rounding == 1)
-    small = np.abs(extent).max() < _GREATEST_COUNT
-    return replace(codec, kind=Discrete()) if counted and small else codec
+    if not codec.is_time and len(values) > 1 and (values == np.round(values)).all():
+        second = np.sort(tally.counts)[-2]  # The commonest value may be an atom.
+        tied = second >= max(_COUNT_TIES, _COUNT_SHARE * tally.counts.sum())
+        counted = extent[1] - extent[0] <= _COUNT_RANGE or (tied and tally.rounding == 1)
+        if counted and np.abs(extent).max() < _GREATEST_COUNT:
+            return Discrete()
+    return Continuous(atoms=values.tolist()) if few_valued and is_few_valued(tally) else codec.kind
 
 
 def refuse_linear_relations(

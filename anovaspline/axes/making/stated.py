@@ -99,7 +99,7 @@ def flat_axis(
     ends = float(breaks[0]), float(breaks[-1])
     gaps = _end_gaps(tally) + 1e-9 * (ends[1] - ends[0])
     left, right = (
-        None if np.isfinite(bound) else Tail(1, LIGHT_INDEX * float(gap), LIGHT_INDEX)
+        None if np.isfinite(bound) else Tail(np.inf, LIGHT_INDEX * float(gap), LIGHT_INDEX)
         for bound, gap in zip(bounds, gaps, strict=True)
     )
     t = scale.forward(breaks)
@@ -111,14 +111,15 @@ def flat_axis(
 
 
 def flat_lattice_axis(
-    tally: Tally, scale: Scale, basis: Basis, lower: float, breaks: Floats
+    tally: Tally, scale: Scale, basis: Basis, bounds: _Ends, breaks: Floats
 ) -> StatedLatticeAxis:
-    """Do as `flat_axis` does, on the integers above `lower`.
+    """Do as `flat_axis` does, on the integers between two `bounds`, which are half-integers.
 
     The integers round each break have cells of their own, so that the basis is smooth across any
     wider cell.
     """
-    first, last = max(np.ceil(breaks[0]) - 0.5, lower), np.floor(breaks[-1]) + 0.5
+    lower, upper = bounds
+    first, last = max(np.ceil(breaks[0]) - 0.5, lower), min(np.floor(breaks[-1]) + 0.5, upper)
     cuts = np.r_[np.linspace(first, last, _LATTICE_CELLS), breaks - 1, breaks]
     edges = np.unique(np.clip(np.floor(cuts) + 0.5, first, last))
     masses, (below, above) = np.diff(edges), _end_gaps(tally)
@@ -126,6 +127,10 @@ def flat_lattice_axis(
         if first > lower:
             edges, masses = np.r_[lower, edges], np.r_[below, masses]
         below = 0.0
+    if np.isfinite(upper):
+        if last < upper:
+            edges, masses = np.r_[edges, upper], np.r_[masses, above]
+        above = 0.0
     total = masses.sum() + below + above
     left, right = (
         Tail(float(mass / total), LIGHT_INDEX * max(float(mass), 1), LIGHT_INDEX)

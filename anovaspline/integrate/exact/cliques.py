@@ -20,7 +20,7 @@ _Sums = list[
 _Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
 
 
-def _contract(array: Floats, before: int, matrix: Floats) -> Floats:
+def contract(array: Floats, before: int, matrix: Floats) -> Floats:
     """Sum an array (before, Q, after) against a matrix (Q, k), to give (before, k, after)."""
     if array.size == before * len(matrix):
         return array.reshape(before, -1).dot(matrix)
@@ -30,7 +30,7 @@ def _contract(array: Floats, before: int, matrix: Floats) -> Floats:
 def _contract_both(array: Floats, before: int, left: Floats, right: Floats) -> Floats:
     """Sum an array against the row products of two matrices, which are formed only if small."""
     if array.size >= right.size:
-        return _contract(array, before, row_products([left, right]))
+        return contract(array, before, row_products([left, right]))
     rest = array.reshape(before, len(left), 1, -1).transpose(0, 3, 2, 1)
     product = (rest * left.T).reshape(-1, len(right)).dot(right)
     return product.reshape(before, rest.shape[1], -1).transpose(0, 2, 1)
@@ -43,7 +43,7 @@ def _contracted(array: Floats, sums: _Sums, s: Factor, t: Factor) -> Floats:
         if v in left and v in right:
             array = _contract_both(array, before, left[v], right[v])
         else:
-            array = _contract(array, before, left[v] if v in left else right[v])
+            array = contract(array, before, left[v] if v in left else right[v])
     return array
 
 
@@ -74,7 +74,7 @@ class CliqueMoments:
         self._marginals = {scope: joint}
         self._latest: tuple[object, Floats] = None, joint
 
-    def _marginal(self, scope: Scope) -> Floats:
+    def marginal(self, scope: Scope) -> Floats:
         """Return the marginal on a scope, by summing one variable out of a wider marginal."""
         if scope in self._known:
             return self._known[scope]
@@ -82,16 +82,16 @@ class CliqueMoments:
             others = [v for v in self.scope if v not in scope]
             wider = [tuple(u for u in self.scope if u in scope or u == v) for v in others]
             parent = next((s for s in wider if s in self._marginals or s in self._known), wider[0])
-            array = self._marginal(parent)
+            array = self.marginal(parent)
             k = next(k for k, v in enumerate(parent) if v not in scope)
-            sums = _contract(array, math.prod(array.shape[:k]), np.ones((array.shape[k], 1)))
+            sums = contract(array, math.prod(array.shape[:k]), np.ones((array.shape[k], 1)))
             self._marginals[scope] = sums.reshape(array.shape[:k] + array.shape[k + 1 :])
         return self._marginals[scope]
 
     def block(self, s: Factor, t: Factor) -> Floats:
         """Return E[B_s B_tᵀ], of shape (functions of s, functions of t)."""
         scope = tuple([v for v in self.scope if v in s.along or v in t.along])
-        array = self._marginal(scope)
+        array = self.marginal(scope)
         sums, shape, order = _plan(scope, array.shape, s.widths(scope), t.widths(scope))
         if ROW in scope:
             # Given each row, many blocks have the same moments of the free columns.
@@ -103,10 +103,10 @@ class CliqueMoments:
 
     def by_row(self, s: Factor) -> Floats:
         """Return E[B_s · 1(row)] for each row of evidence, of shape (rows, functions of s)."""
-        array = self._marginal(s.scope if ROW in s.scope else (ROW, *s.scope))
+        array = self.marginal(s.scope if ROW in s.scope else (ROW, *s.scope))
         rows = before = len(array)
         for v, matrix in s.along.items():
             if v != ROW:
-                array, before = _contract(array, before, matrix), before * matrix.shape[1]
+                array, before = contract(array, before, matrix), before * matrix.shape[1]
         array = array.reshape(rows, -1)
         return row_products([s.along[ROW], array]) if ROW in s.scope else array

@@ -1,6 +1,5 @@
 """Exact integration on the nodes: a field and its junction tree."""
 
-import math
 from copy import copy
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -10,6 +9,7 @@ from scipy.linalg.blas import dger
 
 from anovaspline.arrays import Floats, Ints, end_to_end
 from anovaspline.integrate.exact.cliques import CliqueMoments
+from anovaspline.integrate.exact.groups import GroupMoments
 from anovaspline.integrate.exact.tree import Calibration, JunctionTree, Scope
 from anovaspline.integrate.field import ROW, Field, Potentials
 from anovaspline.integrate.integrator import Clique, Moments, Normalizer
@@ -74,12 +74,14 @@ class Exact:
 
     @property
     def widest(self) -> int:
-        """The number of coefficients in the largest clique."""
-        ranks = self.field.space.ranks
-        return max((sum(math.prod(ranks[s]) for s in a + b) for _, a, b in self.groups), default=0)
+        """The number of coefficients in the largest clique, counting one group of each term."""
+        space, cliques = self.field.space, (a + b for _, a, b in self.maximal_cliques)
+        return max(
+            (sum(space.width(s, space.ranks[s]) for s in terms) for terms in cliques), default=0
+        )
 
     @cached_property
-    def groups(self) -> list[tuple[int, list[Subset], list[Subset]]]:
+    def maximal_cliques(self) -> list[tuple[int, list[Subset], list[Subset]]]:
         """For each maximal clique: its bucket, the terms of its separator, and its other terms."""
         # A clique that is an earlier bucket's separator is not maximal, and merges into that one.
         found: list[tuple[int, set[int], set[int]]] = []
@@ -92,13 +94,13 @@ class Exact:
             else:
                 found[child] = (*found[child][:2], separator)
         free = {s: set(self.field.scope(s)) - {ROW} for s in self.field.terms}
-        groups = []
+        cliques = []
         for k, clique, separator in found:
             near = dict.fromkeys(s for j in sorted(clique) for s in self.field.space.touching[j])
             shared = [s for s in near if free[s] <= separator]
             if own := [s for s in near if free[s] <= clique and not free[s] <= separator]:
-                groups.append((k, shared, own))
-        return groups
+                cliques.append((k, shared, own))
+        return cliques
 
 
 class ExactMoments:
@@ -138,37 +140,58 @@ class ExactMoments:
         """Return E[B_s B_tᵀ] for two terms that lie in one term of the space."""
         left, right = (self.exact.potentials.factors[r] for r in (s, t))
         scope = self.exact.tree.arrange(tuple({*left.scope, *right.scope}))
-        block = CliqueMoments(scope, self._marginals[scope], {}).block(left, right)
-        return block[left.in_order[:, None], right.in_order]
+        moments, field = CliqueMoments(scope, self._marginals[scope], {}), self.exact.field
+        if field.space.grouping(s + t):
+            return GroupMoments(field, moments).matrix(s, t)
+        return moments.block(left, right)[left.in_order[:, None], right.in_order]
 
     def cliques(self) -> list[Clique]:
-        """Return Cov[B] within each maximal clique: E[B Bᵀ] less the products of the means.
+        """Return Cov[B] within each maximal clique.
 
         Where a clique includes the rows, it is the mean over them of the covariance given each.
         """
-        factors, cliques = self.exact.potentials.factors, []
+        field, cliques = self.exact.field, list[Clique]()
         blocks: dict[tuple[Subset, Subset], Floats] = {}  # Neighbouring cliques share some.
-        for k, shared, own in reversed(self.exact.groups):
-            terms = shared + own
+        for k, shared, own in reversed(self.exact.maximal_cliques):
             moments = CliqueMoments(*self.calibration.joint(k), self._marginals)
-            indices = np.concatenate([factors[s].entries.ravel() for s in terms])
-            spans = end_to_end({s: factors[s].entries.size for s in terms})
-            second = np.empty((len(indices), len(indices)))
-            pairs = list(combinations_with_replacement(sorted(terms), 2))
-            if ROW in moments.scope:
-                pairs.sort(key=lambda pair: [factors[s].pattern for s in pair])
-            for s, t in pairs:
-                if (block := blocks.get((s, t))) is None:
-                    block = blocks[s, t] = moments.block(factors[s], factors[t])
-                second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
-            if ROW in moments.scope:
-                means = np.hstack([moments.by_row(factors[s]) for s in terms])
-                means *= self.calibration.weights[:, None] ** -0.5
-                second -= means.T @ means
-            else:  # In place: to BLAS, a symmetric matrix's transpose is the matrix itself.
-                dger(-1.0, self.mean[indices], self.mean[indices], a=second.T, overwrite_a=True)
-            cliques.append(Clique(indices, spans[own[0]].start, second))
+            grouped = [s for s in shared + own if field.space.grouping(s)]
+            ungrouped = [s for s in shared + own if s not in grouped]
+            clique = self._covariance(moments, ungrouped, shared, blocks)
+            if grouped:
+                groups = GroupMoments(field, moments)
+                cliques += groups.with_tiers(clique, ungrouped, shared, grouped, self.mean)
+            else:
+                cliques.append(clique)
         return cliques
+
+    def _covariance(
+        self,
+        moments: CliqueMoments,
+        terms: list[Subset],
+        shared: list[Subset],
+        blocks: dict[tuple[Subset, Subset], Floats],
+    ) -> Clique:
+        """Return E[B Bᵀ] less the products of the means, for some ungrouped terms of a clique."""
+        factors = self.exact.potentials.factors
+        if not terms:
+            return Clique(np.empty(0, dtype=int), 0, np.empty((0, 0)))
+        indices = np.concatenate([factors[s].entries.ravel() for s in terms])
+        spans = end_to_end({s: factors[s].entries.size for s in terms})
+        second = np.empty((len(indices), len(indices)))
+        pairs = list(combinations_with_replacement(sorted(terms), 2))
+        if ROW in moments.scope:
+            pairs.sort(key=lambda pair: [factors[s].pattern for s in pair])
+        for s, t in pairs:
+            if (block := blocks.get((s, t))) is None:
+                block = blocks[s, t] = moments.block(factors[s], factors[t])
+            second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
+        if ROW in moments.scope:
+            means = np.hstack([moments.by_row(factors[s]) for s in terms])
+            means *= self.calibration.weights[:, None] ** -0.5
+            second -= means.T @ means
+        else:  # In place: to BLAS, a symmetric matrix's transpose is the matrix itself.
+            dger(-1.0, self.mean[indices], self.mean[indices], a=second.T, overwrite_a=True)
+        return Clique(indices, sum(factors[s].entries.size for s in terms if s in shared), second)
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:
         """Return n draws of each free column's node, and of `ROW`."""

@@ -1,0 +1,150 @@
+"""Two-sample tests between some rows and a model's draws, on cells and on means within groups.
+
+A model is itself an estimate from N rows, so even a right one differs from new rows by more than
+its draws do. With n rows and m draws, every variance is therefore multiplied by the *dispersion*
+(1/n + 1/m + 1/N) / (1/n + 1/m).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc, xlogy
+
+from anovaspline.arrays import Floats, Ints
+
+_RAKING_STEPS = 8
+_FEWEST_IN_GROUP = 10  # A mean of fewer bounded scores is too far from Gaussian to be tested.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A test's `pvalue`, the `nats` per row that the model loses, and the cell that is most off.
+
+    That cell is given by one of its `member`s, and has the `observed` rows or mean where the model
+    has the `expected`. The nats are an estimate less twice its standard error under chance.
+    """
+
+    pvalue: float
+    nats: float
+    member: int
+    observed: float
+    expected: float
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Rows followed by draws, as the weight of each among the `rows` and among the `draws`."""
+
+    rows: Floats
+    draws: Floats
+    fitted_rows: float
+
+    def _dispersion(self, n: float, m: float) -> float:
+        return 1 + 1 / self.fitted_rows / (1 / n + 1 / m)
+
+    def cells(self, codes: Ints, margins: tuple[Ints, Ints] | None = None) -> Finding | None:
+        """Compare the counts in some cells. A code of −1 is in none.
+
+        Given a cell's total t, its rows are Binomial(t, π). With `margins`, which are the two codes
+        that make up each cell, π is fitted to those, so that only the dependence is tested.
+        One test is of the worst cell, by Chernoff's bound. The other sums the products of each two
+        members of a cell, and takes the χ² that has the same three moments.
+        """
+        O, D = (np.bincount(codes + 1, weights)[1:] for weights in (self.rows, self.draws))
+        held = np.flatnonzero(O + D)
+        O, D, n, m = O[held], D[held], O.sum(), D.sum()
+        if len(held) < 2 or not n or not m:
+            return None
+        members = np.zeros(codes.max() + 2, dtype=int)
+        members[codes + 1] = np.arange(len(codes))
+        members, t, φ = members[held + 1], O + D, self._dispersion(n, m)
+        π, fitted = np.full(len(t), n / (n + m)), 0.0
+        if margins:
+            π, fitted = _raked(O, t, [side[members] for side in margins])
+        variances = t * π * (1 - π)
+        deviances = 2 * (xlogy(O, O / (t * π)) + xlogy(D, D / (t * (1 - π))))
+        worst = int(deviances.argmax())
+        pairs = np.maximum(1 - 1 / t, 0)
+        products = ((O - t * π) ** 2 - O * (1 - π) ** 2 - D * π**2) / variances
+        total = (products.sum() + fitted) / φ - (1 - 1 / φ) * pairs.sum()
+        second = 2 * pairs.sum() + 1e-9
+        third = pairs @ (8 * np.maximum(1 - 2 / t, 0) + 4 * (1 - 2 * π) ** 2 / variances) + 1e-9
+        df = 8 * second**3 / third**2
+        overall = chdtrc(df, df + total * np.sqrt(2 * df / second)) if total > 1 else 1.0
+        pvalue = 2 * min(overall, 2 * len(t) * np.exp(-deviances[worst] / φ / 2))
+        # The cell's rows as the draws expect them, with half a draw added to avoid an infinity.
+        expected = (D + 0.5) * π / (1 - π)
+        gain = xlogy(O, O / expected).sum() - n * np.log(n / expected.sum())
+        # In sparse cells chance alone gains much, and the products, which it does not bias, count.
+        excess = min(2 * gain, (products.sum() + fitted - 2 * φ * np.sqrt(second)) * (1 + n / m))
+        nats = max(excess, deviances[worst] - 2 * φ * np.log(len(t))) / 2 / n
+        share = D[worst] * π[worst] / (1 - π[worst])
+        return Finding(min(float(pvalue), 1), max(float(nats), 0), members[worst], O[worst], share)
+
+    def beyond(self, ranks: Ints) -> Finding | None:
+        """Count the draws that rank above every row. A rank of −1 is not counted.
+
+        Each member from the top is a draw with the chance m / (n + m), until the first row.
+        """
+        n, m = (weights[ranks >= 0].sum() for weights in (self.rows, self.draws))
+        if not n or not m:
+            return None
+        last = int(np.argmax(np.where(self.rows > 0, ranks, -1)))
+        count = self.draws[ranks > ranks[last]].sum()
+        pvalue = (m / (n + m)) ** (count / self._dispersion(n, m))
+        return Finding(float(pvalue), float(np.log1p(count / (m - count + 1))), last, 0, count * n / m)
+
+    def means(self, groups: Ints, scores: Floats) -> Finding | None:
+        """Compare the mean of some bounded scores within each group. NaN or −1 is in none."""
+        groups, scores = np.where(np.isnan(scores), 0, groups + 1), np.nan_to_num(scores)
+        (n, x, xx), (m, y, yy) = (
+            [np.bincount(groups, weights * scores**k)[1:] for k in range(3)]
+            for weights in (self.rows, self.draws)
+        )
+        if not len(kept := np.flatnonzero(np.minimum(n, m) >= _FEWEST_IN_GROUP)):
+            return None
+        rows, φ = n.sum(), self._dispersion(n.sum(), m.sum())
+        n, x, xx, m, y, yy = (part[kept] for part in (n, x, xx, m, y, yy))
+        variances = np.maximum((xx + yy) / (n + m) - ((x + y) / (n + m)) ** 2, 0)
+        # One more member at the greatest score keeps a rare value from passing for a shift.
+        variances += np.abs(scores).max() ** 2 / n + 1e-300
+        squares = (x / n - y / m) ** 2 / variances / (1 / n + 1 / m) / φ
+        worst, count = int(squares.argmax()), len(kept)
+        pvalue = 2 * min(chdtrc(count, squares.sum()), count * chdtrc(1, squares[worst]))
+        excess = max(
+            squares.sum() - count - 2 * np.sqrt(2 * count),
+            squares[worst] - 2 * np.log(count) - 4,
+            0,
+        )
+        member = int(np.argmax(groups == kept[worst] + 1))
+        return Finding(
+            min(float(pvalue), 1),
+            excess * φ / 2 / rows,
+            member,
+            x[worst] / n[worst],
+            y[worst] / m[worst],
+        )
+
+
+def _raked(observed: Floats, totals: Floats, sides: list[Ints]) -> tuple[Floats, float]:
+    """Return each cell's chance of being a row, with log odds that add over the two sides.
+
+    With it comes the amount by which that fit lowers the expected sum of products.
+    """
+    odds = np.full(len(totals), observed.sum() / (totals - observed).sum())
+    for side in sides * _RAKING_STEPS:
+        π = odds / (1 + odds)
+        rows, fitted, total = (np.bincount(side, part) for part in (observed, totals * π, totals))
+        odds *= ((rows + 1e-3) / (fitted + 1e-3) * (total - fitted + 1e-3) / (total - rows + 1e-3))[
+            side
+        ]
+    used = -1.0
+    for side in sides:
+        rows, total, cells = (
+            np.bincount(side, observed),
+            np.bincount(side, totals),
+            np.bincount(side),
+        )
+        mixed = (rows > 0) & (rows < total) & (total > 1)
+        used += np.sum(np.maximum(total - cells, 0)[mixed] / (total[mixed] - 1))
+    return np.clip(odds / (1 + odds), 1e-9, 1 - 1e-9), max(used, 0.0)

@@ -1,0 +1,164 @@
+"""Finding the grids to which a column was rounded, and how many of its values lie on each.
+
+Suppose that a value is rounded to the grid of unit u with probability π_u, and that the density f
+varies little across a unit. A recorded value y then has the probability f(y) · Σ π_u u, with the
+sum over the grids that y lies on. So the π_u can be fitted without f, as a mixture's weights are.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from anovaspline.arrays import Bools, Floats, compiled
+from anovaspline.axes.axis import Axis
+from anovaspline.axes.making.ends import drawn_ends
+from anovaspline.data.calendar import Calendar
+from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Discrete
+from anovaspline.data.precision import Precision, Repeats
+from anovaspline.data.ties import Tally
+from anovaspline.data.times import DAY
+
+_DECIMAL_UNITS = np.array([float(f"{m}e{k}") for k in range(-14, 13) for m in (1, 1.25, 2, 2.5, 5)])
+_TIME_UNITS = np.array([1e-6, 1e-3, 0.01, 0.1, 1, 10, 30, 60, 300, 600, 900, 1800, 3600, DAY])
+_VALUES = 2048  # So many of a column's values give each share to about 1%.
+# A value's relative error in double precision, with 15 digits written, and in single precision.
+_DOUBLE, _SINGLE = 1e-14, 1.2e-7
+_NEAR = 0.02  # The share of a unit by which a value may miss its grid, at the most.
+_PRICE = 6.0  # Nats that a heap must gain: chance gives so much to one grid in about 4,000.
+_MOST_KNOWN = 1000
+# Values recur if this share of the rows is tied. Over so many such values are as good as a continuum.
+_RECURRING_SHARE, _MOST_REPEATS = 0.8, 5000
+_EM_STEPS = 30
+
+
+def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Codec:
+    """Return the codec of a column of numbers or times, with the precision that its values show."""
+    atoms, rest = axis.atoms, tally.take(axis.atom_index(tally.values) < 0)
+    lower, upper = drawn_ends(codec, tally, atoms, extent)
+    if not len(rest.values):
+        return codec
+    rest, atoms = replace(rest, values=codec.on_the_clock(rest.values)), codec.on_the_clock(atoms)
+    ends = np.array([lower, upper])
+    ends[np.isfinite(ends)] = codec.on_the_clock(ends[np.isfinite(ends)])
+    none = np.empty(0)
+    precision = Precision(np.zeros(1), np.ones((1, 1)), none, 0.0, *ends.tolist(), atoms, none)
+    if isinstance(codec.kind, Discrete):  # Its own probabilities have its grid and its heaps.
+        return replace(codec, precision=precision)
+    precision = _with_grids(precision, rest, _TIME_UNITS if codec.is_time else _DECIMAL_UNITS)
+    if codec.storage == "datetime":
+        precision = replace(precision, calendar=Calendar.of(rest.values, rest.counts))
+    if axis.is_adaptive and not precision.calendar and _recur(rest, precision.units[0]):
+        tied = rest.take(rest.counts > 1)
+        cuts = axis.diffuse_quantile(np.cumsum(tied.weights)[:-1] / tied.n)
+        share = float(tied.counts.sum() / rest.counts.sum())
+        precision = replace(
+            precision, repeats=Repeats(tied.values, codec.on_the_clock(cuts), share)
+        )
+    return replace(codec, precision=precision)
+
+
+def _recur(tally: Tally, unit: float) -> bool:
+    """Tell whether most rows repeat a value, while most of the grid around them stays empty."""
+    tied = tally.counts > 1
+    if (
+        tally.counts[tied].sum() < _RECURRING_SHARE * tally.counts.sum()
+        or tied.sum() > _MOST_REPEATS
+    ):
+        return False
+    low, high = tally.quantile(0.25, 0.75)
+    return bool(unit * np.sum((tally.values >= low) & (tally.values <= high)) < (high - low) / 2)
+
+
+def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:
+    some = tally.take(slice(None, None, -(-len(tally.values) // _VALUES)))
+    y, size = some.values, np.abs(some.values)
+    single = (y % 1).any() and (
+        np.abs(y.clip(-1e38, 1e38).astype(np.float32) - y) <= _DOUBLE * size
+    ).all()
+    error = (_SINGLE if single else _DOUBLE) * size
+    units = units[_NEAR * units > np.median(error)]
+    on = np.abs(y[:, None] - units * np.round(y[:, None] / units)) <= error[:, None]
+    # The finest grid is the coarsest that holds every value. Heaps lie on multiples of it.
+    holding = np.flatnonzero(on.all(axis=0) & (units <= max(np.ptp(y), 1)))
+    finest = float(units[holding[-1]]) if len(holding) else 0.0
+    if lattice := _own_lattice(tally, finest):
+        origin, finest = lattice
+        precision = replace(precision, units=np.array([finest]), origin=origin)
+    else:
+        # On a coarser grid than this, the density itself would explain a heap.
+        heaps = (units > finest) & (units <= np.ptp(tally.quantile(0.25, 0.75)) / 2)
+        heaps &= on.any(axis=0) & (
+            np.abs((units / (finest or 1) + 0.5) % 1 - 0.5) * finest < 1e-9 * units
+        )
+        widths = np.r_[finest or np.median(error) + 1e-300, units[heaps]]
+        chosen, magnitudes, shares = _heaps(some, np.c_[np.ones(len(y)), on[:, heaps]] * widths)
+        grids = np.r_[finest, units[heaps]][chosen]
+        precision = replace(precision, units=grids, magnitudes=magnitudes, shares=shares)
+    tied = tally.values[np.argsort(-tally.counts, kind="stable")[:_MOST_KNOWN]]
+    if finest and (single or lattice):
+        precision = replace(precision, known=np.sort(tied))
+    return precision
+
+
+def _own_lattice(tally: Tally, finest: float) -> tuple[float, float] | None:
+    """Return the origin and unit of a grid that holds every value and is not a decimal one.
+
+    Odd numbers, months in years, inches in centimetres and every seventh day are such grids.
+    """
+    unit, y = replace(tally, counts=tally.counts + 1).rounding, tally.values
+    if unit < 1.5 * finest or not unit or len(y) < 5:
+        return None
+    # Counting the units gap by gap keeps the error of one gap from adding up.
+    steps = np.r_[0, np.cumsum(np.round(np.diff(y) / unit))]
+    unit = float((y[-1] - y[0]) / steps[-1])
+    if np.abs(y - y[0] - unit * steps).max() > _NEAR * unit:
+        return None
+    return float(y[0]), float(f"{unit:.12g}")
+
+
+def _heaps(tally: Tally, likelihoods: Floats) -> tuple[Bools, Floats, Floats]:
+    """Return which grids are worth having, the bands of magnitude, and each band's shares.
+
+    `likelihoods` is each grid's unit at the values that lie on it, and otherwise 0: (values, grids).
+    The first grid holds every value. The others enter one at a time, while they pay their price.
+    """
+    chosen, counts = np.arange(likelihoods.shape[1]) == 0, tally.counts
+    shares, best = np.ones(1), float(counts.sum() * np.log(likelihoods[0, 0]))
+    # Values that lie on the same grids count as one.
+    _, first, pattern = np.unique(
+        (likelihoods > 0) @ np.sqrt(np.arange(2, len(chosen) + 2) + np.pi),
+        return_index=True,
+        return_inverse=True,
+    )
+    patterns, totals = likelihoods[first], np.bincount(pattern, counts)
+    while not chosen.all():
+        trials = [chosen | (np.arange(len(chosen)) == k) for k in np.flatnonzero(~chosen)]
+        fits = [
+            _mixture(patterns[:, trial].copy(), totals, np.zeros(trial.sum())) for trial in trials
+        ]
+        k = int(np.argmax([loglik for _, loglik in fits]))
+        if fits[k][1] < best + _PRICE:
+            break
+        chosen, (shares, best) = trials[k], fits[k]
+    if len(shares) == 1:
+        return chosen, np.empty(0), shares[None]
+    decade = np.floor(np.log10(np.maximum(np.abs(tally.values), likelihoods[0, 0])))
+    decades, patterns = np.unique(decade), patterns[:, chosen].copy()
+    bands = [np.bincount(pattern, counts * (decade == d)) for d in decades]
+    return chosen, 10 ** decades[1:], np.array([_mixture(patterns, n, shares)[0] for n in bands])
+
+
+@compiled
+def _mixture(likelihoods: Floats, counts: Floats, prior: Floats) -> tuple[Floats, float]:
+    """Return a mixture's weights by EM, with `prior` rows added to each, and its log-likelihood."""
+    shares, loglik = np.full(len(prior), 1 / len(prior)), 0.0
+    for _ in range(_EM_STEPS):
+        totals, loglik = prior.copy(), 0.0
+        for i in range(len(counts)):
+            parts = shares * likelihoods[i]
+            total = parts.sum() + 1e-300
+            totals += counts[i] / total * parts
+            loglik += counts[i] * np.log(total)
+        shares = totals / totals.sum()
+    return shares, loglik

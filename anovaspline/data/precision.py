@@ -1,0 +1,94 @@
+"""The values that a column's draws may take: its grid, its heaps and its ends.
+
+A density cannot hold these, since a grid has no length. So they are applied to finished draws.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anovaspline.arrays import Floats
+from anovaspline.data.calendar import Calendar
+
+_NEAR = 0.02  # A value within this share of a unit from a known value is that value.
+_MOST_DECIMALS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """Values that recur though no grid explains it, as a group's own does in each of its rows.
+
+    That `share` of the draws becomes one of the `values`. The `cuts` between those are quantiles of
+    the column's margin, so that each value is drawn about as often as it was seen.
+    """
+
+    values: Floats
+    cuts: Floats
+    share: float
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    """How a column's values were written down.
+
+    Attributes
+    ----------
+    units, origin
+        The grids `origin` + k · unit to which values are rounded, finest first. A unit of 0 stands
+        for values that are not rounded.
+    magnitudes, shares
+        Values of |y| that cut the column into bands, and in each band the share of the values that
+        are rounded to each grid: (bands, grids). Large values are often rounded more coarsely.
+    lower, upper
+        The ends that the column keeps to.
+    atoms
+        Values that are never rounded.
+    known
+        Values of the grid as the data hold them, where that is not quite on it, as 0.10000000149
+        is for a tenth that was once stored in single precision.
+    """
+
+    units: Floats
+    shares: Floats
+    magnitudes: Floats
+    origin: float
+    lower: float
+    upper: float
+    atoms: Floats
+    known: Floats
+    calendar: Calendar | None = None
+    repeats: Repeats | None = None
+
+    def applied(self, y: Floats, rng: np.random.Generator) -> Floats:
+        """Return draws as the column would have recorded them."""
+        # Reflection keeps the few draws that pass an end from piling up on it.
+        below, above = self.lower - self.units[0] / 2, self.upper + self.units[0] / 2
+        inside = np.where(y < below, 2 * below - y, np.where(y > above, 2 * above - y, y))
+        recorded = self._rounded(inside.clip(self.lower, self.upper), rng)
+        if self.calendar:
+            recorded = self.calendar.applied(recorded, self.lower, self.upper, rng)
+        if repeats := self.repeats:
+            repeated = repeats.values[np.searchsorted(repeats.cuts, y)]
+            recorded = np.where(rng.random(len(y)) < repeats.share, repeated, recorded)
+        return np.where(np.isin(y, self.atoms), y, recorded) if len(self.atoms) else recorded
+
+    def _rounded(self, y: Floats, rng: np.random.Generator) -> Floats:
+        if not self.units.any():
+            return y
+        unit = self.units[:1]
+        if len(self.units) > 1:
+            passed = self.shares.cumsum(axis=1)[np.searchsorted(self.magnitudes, np.abs(y)), :-1]
+            unit = self.units[(rng.random((len(y), 1)) > passed).sum(axis=1)]
+        step = np.where(unit > 0, unit, 1)
+        least, most = ((end - self.origin) / step for end in (self.lower, self.upper))
+        k = np.round((y - self.origin) / step).clip(np.ceil(least - _NEAR), np.floor(most + _NEAR))
+        # 3 · 0.1 is not the float that is written 0.3, but rounding to decimals gives that one.
+        grid = np.r_[self.units, self.origin]
+        exact = (d for d in range(_MOST_DECIMALS) if np.array_equal(grid.round(d), grid))
+        on_grid = self.origin + k * step
+        if (decimals := next(exact, None)) is not None:
+            on_grid = on_grid.round(decimals)
+        if len(self.known):
+            nearest = self.known[np.searchsorted((self.known[1:] + self.known[:-1]) / 2, on_grid)]
+            on_grid = np.where(np.abs(nearest - on_grid) < _NEAR * step, nearest, on_grid)
+        return np.where(unit > 0, on_grid, y).clip(self.lower, self.upper) + 0.0  # Not −0.0.

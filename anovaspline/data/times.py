@@ -1,0 +1,113 @@
+"""Dates and times of day: as seconds, and as the text or the objects in which a table holds them.
+
+A column's *form* says how it writes them. It is `OBJECTS` for Python's own dates or times of day,
+and otherwise one of its cells, such as ``2024-12-31 08:30`` or ``08:30:00``, to be imitated.
+"""
+
+import re
+from datetime import date, datetime, time, timezone
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anovaspline.arrays import Floats
+
+DAY, OBJECTS = 86_400.0, "objects"
+EPOCH, SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
+ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d?:?\d*)$"  # The end of a time with a zone.
+_CLOCK = r"\d{1,2}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_ISO_DATE = re.compile(
+    rf"(\d{{4}}([-/])[01]\d\2[0-3]\d(?:([T ]){_CLOCK})?)( ?(?:Z|[+-]\d\d:?\d*))?"
+)
+_JUDGED_CELLS = 100  # Text holds times if most of its first so many cells are times.
+_NANOSECOND_YEARS = range(1678, 2262)  # The whole years that 64 bits of nanoseconds reach.
+
+
+def form_of(values: Any) -> str | None:
+    """Return the form of a column of Python objects or text, with no empty cell, if it has one."""
+    cells = list(values[:_JUDGED_CELLS])
+    if type(cells[0]) in (date, time):
+        return OBJECTS
+    times = [c for c in cells if isinstance(c, str) and (is_date(c) or re.fullmatch(_CLOCK, c))]
+    return fullest(times) if 2 * len(times) > len(cells) else None
+
+
+def fullest(forms: list[str]) -> str:
+    """Return the form that shows most: the finest fraction of a second, and an unpadded hour."""
+    return max(forms, key=lambda form: (len(form.partition(":")[2]), -len(form)))
+
+
+def is_date(cell: Any) -> bool:
+    """Tell whether a cell is a date, as an object or as ISO 8601 text."""
+    return bool(_ISO_DATE.fullmatch(cell)) if isinstance(cell, str) else isinstance(cell, date)
+
+
+def zone_name(moment: Any) -> str | None:
+    """Name a time's zone so that pandas reads it back: by IANA name, fixed offset, or else UTC."""
+    if isinstance(moment, str):
+        moment = pd.to_datetime(moment, errors="coerce", format="ISO8601")
+    if (zone := getattr(moment, "tzinfo", None)) is None:
+        return None
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    offset = zone.utcoffset(None)
+    return "UTC" if offset is None else str(timezone(offset))
+
+
+def seconds_since_epoch(times: pd.Series, zone: str) -> pd.Series:
+    """Return times, or their ISO 8601 text, as seconds since 1970 in UTC, and NaN for all else.
+
+    A time without a zone of its own is read on the clock of `zone`.
+    """
+    zoned = times.dtype.kind != "M" and times.astype(str).str.contains(ZONED).any()
+    parsed = pd.to_datetime(times, errors="coerce", format="ISO8601", utc=bool(zoned))
+    if parsed.dt.tz is None:
+        parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
+    seconds = pd.Series((parsed.dt.tz_convert(None).to_numpy() - EPOCH) / SECOND)
+    # pandas 2 parses text and Python's dates into nanoseconds, and so leaves distant ones unread.
+    for row, cell in times[parsed.isna() & times.notna()].items():
+        try:
+            time = pd.Timestamp(datetime.fromisoformat(str(cell)))
+        except ValueError:
+            break  # The caller refuses the column at this cell.
+        if time.year not in _NANOSECOND_YEARS:
+            seconds[row] = (time if time.tz else time.tz_localize(zone, ambiguous=True)).timestamp()
+    return seconds
+
+
+def seconds_of(durations: pd.Series) -> pd.Series:
+    """Return durations, or times of day such as 08:30, in seconds, and NaN for all else."""
+    if durations.dtype.kind != "m":
+        text = durations.astype(str).str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        durations = text.where(durations.notna())
+    return pd.Series(pd.to_timedelta(durations, errors="coerce").to_numpy() / SECOND)
+
+
+def write_dates(moments: Any, form: str) -> Any:
+    """Return a pandas array of dates and times as objects or text in some form."""
+    if form == OBJECTS:
+        return np.asarray(moments.date)
+    parts = _ISO_DATE.fullmatch(form)
+    assert parts is not None
+    length = len(parts[1]) + bool(re.search(r"[T ]\d:", form))
+    text = pd.Series(np.datetime_as_string(np.asarray(moments.tz_localize(None)), "us"))
+    text = text.str[:length].str.replace("-", parts[2]).str.replace("T", parts[3] or "")
+    return (text + (parts[4] or "")).to_numpy(object)
+
+
+def write_clock(seconds: Floats, form: str) -> Any:
+    """Return seconds since midnight as times of day in some form."""
+    hours, rest = np.divmod(np.round(seconds * 1e6).astype(np.int64), 3_600_000_000)
+    minutes, micro = np.divmod(rest, 60_000_000)
+    cells = zip(
+        hours.tolist(),
+        minutes.tolist(),
+        *(p.tolist() for p in np.divmod(micro, 10**6)),
+        strict=True,
+    )
+    if form == OBJECTS:
+        return np.array([time(h % 24, m, s, f) for h, m, s, f in cells], dtype=object)
+    hour, _, after = form.partition(":")
+    written = [f"{h:0{len(hour)}}:" + f"{m:02}:{s:02}.{f:06}"[: len(after)] for h, m, s, f in cells]
+    return np.array(written, dtype=object)
