@@ -193,7 +193,8 @@ def inverse_roots(matrices: Floats) -> Floats:
                 else:
                     L[a, b] = rest / L[b, b]
             for c in range(a):
+                factor, row, earlier = L[a, c] / L[a, a], roots[g, a], roots[g, c]
                 for b in range(c + 1):
-                    roots[g, a, b] -= L[a, c] * roots[g, c, b] / L[a, a]
+                    row[b] -= factor * earlier[b]
             roots[g, a, a] = 1 / L[a, a]
     return roots

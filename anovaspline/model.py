@@ -189,7 +189,8 @@ class Model(Density):
     def contributions(self, rows: Any) -> "xr.DataArray":
         """Return each component at each row, over (`row`, `term`). A row sums to its `logpdf`.
 
-        Terms that touch a missing cell or an unseen label are 0, and the label ``missing`` holds the remainder.
+        Terms that touch a missing cell or an unseen label are 0, and the label ``missing`` holds
+        the remainder.
         """
         from anovaspline.report import labelled
 

@@ -82,12 +82,12 @@ def maximise(
     of the step before.
     """
     length = 1.0
-    for _ in range(steps):
-        step = _damped_step(objective, min(regrowth * length, 1))
-        if (following := review(step)) is None or not step.length:
-            break
+    while True:
+        step, steps = _damped_step(objective, min(regrowth * length, 1)), steps - 1
+        if (following := review(step)) is None or not step.length or not steps:
+            return step
         objective, length = following, step.length
-    return step
+        del step  # It holds a factorised Hessian, which must go before the next is made.
 
 
 def _damped_step(start: _Objective, length: float) -> Step[_Objective]:

@@ -7,6 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 import common
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -37,6 +38,27 @@ def in_memory():
             "score (s)": scoring,
             "MB above the table": round(peak),
         }
+
+
+def many_levels():
+    """Three columns of labels, each of which shifts one of five numbers, in 200,000 rows."""
+    for linked in (False, True):
+        row = {"two labels depend on each other": linked}
+        for levels in (10, 1000):
+            rng = np.random.default_rng(0)
+            codes, z = rng.integers(levels, size=(3, 200_000)), rng.normal(size=(5, 200_000))
+            if linked:
+                partner = rng.integers(levels, size=levels)[codes[0]]
+                codes[1] = np.where(rng.random(200_000) < 0.7, partner, codes[1])
+            z[:3] += np.take_along_axis(rng.normal(size=(3, levels)), codes, axis=1)
+            z[3:] += z[0], z[1] + z[2]
+            table = dict(zip("abcvwxyz", [*codes.astype(str), *z], strict=True))
+            kinds = dict.fromkeys("abc", asp.Categorical())
+            row[f"{levels} levels (s)"] = common.timed(asp.fit, table, columns=kinds, repeats=2)[1]
+        tracemalloc.start()
+        asp.fit(table, columns=kinds)
+        yield row | {"MB above the table": tracemalloc.get_traced_memory()[1] // 10**6}
+        tracemalloc.stop()
 
 
 def streamed():
@@ -76,3 +98,4 @@ def streamed():
 if __name__ == "__main__":
     common.show("The command line, 25,000,000 × 5", list(streamed()))
     common.show("In memory", list(in_memory()))
+    common.show("Three columns of labels beside five numbers", list(many_levels()))

@@ -58,7 +58,7 @@ def total_mass(density):
     """One column's pdf, summed over its levels or integrated between its quantiles."""
     (kind,) = density.kinds.values()
     if isinstance(kind, asp.Categorical):
-        return density.pdf(list(kind.levels)).sum()
+        return density.pdf([*kind.levels, "any other label"]).sum()
     edges = np.unique(density.ppf(np.linspace(1e-4, 1 - 1e-4, 2000)))
     fine = np.interp(np.arange(0, len(edges) - 0.99, 0.125), np.arange(len(edges)), edges)
     if isinstance(kind, asp.Discrete):

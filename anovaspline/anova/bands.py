@@ -32,7 +32,8 @@ def _centring_covariance(record: Record, term: Subset, measure: str) -> Floats:
     }
     for s in reversed(terms):
         level, coefficients = parts.coefficients(space, s)
-        φ = level + sum(space.at_rows(r, features) @ c.ravel() for r, c in coefficients.items())
+        φ = np.full(y.shape[1], level)
+        φ += sum(space.at_rows(r, features) @ c.ravel() for r, c in coefficients.items())
         if len(s) == 1:
             φ += space.axes[s[0]].log_base(y[s[0]]) - record.margins[s[0]].mean_log_base
         L = lower_design(ungrouped, s, features)

@@ -50,22 +50,24 @@ class Comparison:
         One test is of the worst cell, by Chernoff's bound. The other sums the products of each two
         members of a cell, and takes the χ² that has the same three moments.
         """
-        O, D = (np.bincount(codes + 1, weights)[1:] for weights in (self.rows, self.draws))
-        held = np.flatnonzero(O + D)
-        O, D, n, m = O[held], D[held], O.sum(), D.sum()
+        observed, drawn = (
+            np.bincount(codes + 1, weights)[1:] for weights in (self.rows, self.draws)
+        )
+        held = np.flatnonzero(observed + drawn)
+        observed, drawn, n, m = observed[held], drawn[held], observed.sum(), drawn.sum()
         if len(held) < 2 or not n or not m:
             return None
         members = np.zeros(codes.max() + 2, dtype=int)
         members[codes + 1] = np.arange(len(codes))
-        members, t, φ = members[held + 1], O + D, self._dispersion(n, m)
+        members, t, φ = members[held + 1], observed + drawn, self._dispersion(n, m)
         π, fitted = np.full(len(t), n / (n + m)), 0.0
         if margins:
-            π, fitted = _raked(O, t, [side[members] for side in margins])
+            π, fitted = _raked(observed, t, [side[members] for side in margins])
         variances = t * π * (1 - π)
-        deviances = 2 * (xlogy(O, O / (t * π)) + xlogy(D, D / (t * (1 - π))))
+        deviances = 2 * (xlogy(observed, observed / (t * π)) + xlogy(drawn, drawn / (t * (1 - π))))
         worst = int(deviances.argmax())
         pairs = np.maximum(1 - 1 / t, 0)
-        products = ((O - t * π) ** 2 - O * (1 - π) ** 2 - D * π**2) / variances
+        products = ((observed - t * π) ** 2 - observed * (1 - π) ** 2 - drawn * π**2) / variances
         total = (products.sum() + fitted) / φ - (1 - 1 / φ) * pairs.sum()
         second = 2 * pairs.sum() + 1e-9
         third = pairs @ (8 * np.maximum(1 - 2 / t, 0) + 4 * (1 - 2 * π) ** 2 / variances) + 1e-9
@@ -73,13 +75,15 @@ class Comparison:
         overall = chdtrc(df, df + total * np.sqrt(2 * df / second)) if total > 1 else 1.0
         pvalue = 2 * min(overall, 2 * len(t) * np.exp(-deviances[worst] / φ / 2))
         # The cell's rows as the draws expect them, with half a draw added to avoid an infinity.
-        expected = (D + 0.5) * π / (1 - π)
-        gain = xlogy(O, O / expected).sum() - n * np.log(n / expected.sum())
+        expected = (drawn + 0.5) * π / (1 - π)
+        gain = xlogy(observed, observed / expected).sum() - n * np.log(n / expected.sum())
         # In sparse cells chance alone gains much, and the products, which it does not bias, count.
         excess = min(2 * gain, (products.sum() + fitted - 2 * φ * np.sqrt(second)) * (1 + n / m))
         nats = max(excess, deviances[worst] - 2 * φ * np.log(len(t))) / 2 / n
-        share = D[worst] * π[worst] / (1 - π[worst])
-        return Finding(min(float(pvalue), 1), max(float(nats), 0), members[worst], O[worst], share)
+        share = drawn[worst] * π[worst] / (1 - π[worst])
+        return Finding(
+            min(float(pvalue), 1), max(float(nats), 0), members[worst], observed[worst], share
+        )
 
     def beyond(self, ranks: Ints) -> Finding | None:
         """Count the draws that rank above every row. A rank of −1 is not counted.
@@ -92,7 +96,9 @@ class Comparison:
         last = int(np.argmax(np.where(self.rows > 0, ranks, -1)))
         count = self.draws[ranks > ranks[last]].sum()
         pvalue = (m / (n + m)) ** (count / self._dispersion(n, m))
-        return Finding(float(pvalue), float(np.log1p(count / (m - count + 1))), last, 0, count * n / m)
+        return Finding(
+            float(pvalue), float(np.log1p(count / (m - count + 1))), last, 0, count * n / m
+        )
 
     def means(self, groups: Ints, scores: Floats) -> Finding | None:
         """Compare the mean of some bounded scores within each group. NaN or −1 is in none."""

@@ -118,8 +118,12 @@ def _regress_in_groups(maximum: Maximum, term: Subset, products: Any, n: float) 
     gram = gram + sparse.diags_array(penalty / n + 1e-13 * gram.diagonal() + 1e-300)
     # The Gram matrix is positive definite, so its own diagonal serves as the pivots.
     solve = splu(gram.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
+
+    def transposed(v: Floats) -> Floats:
+        return cross.T @ solve(v)
+
     return LinearOperator(
-        cross.shape, lambda η: solve(cross @ η), lambda v: cross.T @ solve(v), dtype=float
+        cross.shape, lambda η: solve(cross @ η), transposed, dtype=float, rmatmat=transposed
     )
 
 

@@ -102,6 +102,11 @@ class Axis(ABC):
         """Tell which values are new labels, which have mass but say nothing of other columns."""
         return np.zeros(len(y), dtype=bool)
 
+    @property
+    def unseen_mass(self) -> float:
+        """The probability of all values that the data did not hold and that are never drawn."""
+        return 0.0
+
     def log_widths(self, y: Floats) -> Floats:
         """Return what makes `log_base` comparable between values, when it is subtracted."""
         return np.zeros(len(y))

@@ -52,6 +52,10 @@ class NominalAxis(Axis):
     def is_unseen(self, y: Floats) -> Bools:
         return (y == UNSEEN) & bool(self.unseen)
 
+    @property
+    def unseen_mass(self) -> float:
+        return self.unseen
+
     def cells(self, count: int) -> Cells:
         if self.pool:
             pooled = Cells.between(self.pool, self.pool.edges)

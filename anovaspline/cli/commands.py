@@ -125,7 +125,7 @@ def demo(report: Path) -> None:
     "--kind",
     multiple=True,
     metavar="NAME=KIND",
-    help="continuous, continuous:LOWER:UPPER, categorical, discrete or periodic:PERIOD.",
+    help="continuous[:LOWER:UPPER], categorical, discrete[:LOWER:UPPER] or periodic:PERIOD.",
 )
 @click.option("--label", "labels", multiple=True, metavar="NA", help="A label, not an empty cell.")
 @click.option(

@@ -35,7 +35,7 @@ def why_not_labels(seen: Counter[Any]) -> str | None:
     if len(once) <= _KEY_SHARE * rows:
         return None
     if re.match(_LOCAL_DATE, once[0]):
-        return f"made of dates such as {once[0]!r}, which are read only as 2024-12-31 or from pd.to_datetime"
+        return f"made of dates such as {once[0]!r}, which need pd.to_datetime first"
     return f"a key, with a value of its own in {'every row' if len(once) == rows else 'most rows'}"
 
 
@@ -71,7 +71,8 @@ def why_not_numbers(name: str, tally: Tally) -> str | None:
     """Return the reason to leave out a column of numbers, if they only tell the rows apart.
 
     They are whole and all different, and either their name says so or they lie too close together
-    for that to be chance: a value whose neighbours are g apart would be tied 1 / g times on average.
+    for that to be chance: a value whose neighbours are g apart would be tied 1 / g times on
+    average.
     """
     y = tally.values
     if len(y) < 2 * _FEWEST_ROWS or tally.counts.max() > 1 or (y % 1).any():

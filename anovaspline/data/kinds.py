@@ -74,7 +74,8 @@ class Categorical:
     missing_level
         Model an empty cell as a level.
     ordered
-        Whether effects are smoothed along the order of the levels. `None` follows the column's type.
+        Whether effects are smoothed along the order of the levels. `None` follows the column's
+        type.
     """
 
     levels: Sequence[Any] | None = None

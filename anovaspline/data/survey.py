@@ -200,7 +200,7 @@ def check_empty_cells(found: Survey, missing: str) -> None:
 
 def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
     """Settle a column's encoding, from its declared kind and what the survey found."""
-    storages = profile.storages or {"text"}
+    storages = profile.storages or frozenset[Storage](["text"])
     if len(storages) > 1 and storages != {"float", "integer"}:
         raise DataError(f"Column {name!r} mixes {sorted(storages)} values. Give it one type.")
     storage = min(storages)  # Floats and integers together are floats.

@@ -33,7 +33,7 @@ class EncodedSource:
     def of(
         cls, source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, found: Survey
     ) -> "EncodedSource":
-        """Encode a surveyed source. Weights are divided by the largest, to keep squares in range."""
+        """Encode a surveyed source. Weights are divided by the largest, so no square overflows."""
         codecs = [make_codec(name, kind, found.columns[name]) for name, kind in kinds.items()]
         return cls(source, codecs, replace(weighting, unit=found.largest_weight), found)
 

@@ -67,8 +67,8 @@ class Density:
     def logpdf(self, rows: Any) -> Floats:
         """Return the log density of each row, with its missing cells integrated out.
 
-        It is −inf outside declared bounds or for a label that cannot occur, and NaN only if a `given`
-        cell is missing. A dask table gives a lazy dask Array.
+        It is −inf outside declared bounds or for a label that cannot occur, and NaN only if a
+        `given` cell is missing. A dask table gives a lazy dask Array.
         """
         if sources.library_of(rows) == "dask":
             from anovaspline.data.distributed import map_rows
@@ -96,7 +96,8 @@ class Density:
     ) -> pd.DataFrame:
         """Return n independent draws, with the data's types.
 
-        They are `rounded` as the data are: to the same grids and calendar, and within the same ends.
+        They are `rounded` as the data are: to the same grids and calendar, and within the same
+        ends.
         """
         self.require_joint("sample")
         if not isinstance(n, Integral) or n < 0:

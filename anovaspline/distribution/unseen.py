@@ -38,7 +38,7 @@ class WithUnseen(Distribution):
         return Observations(y, rows.intervals)
 
     def _stand_ins(self, rows: Observations) -> tuple[Bools, Observations, Floats]:
-        """Return which rows are given an unseen label, and copies of those with levels in its place.
+        """Return which rows are given an unseen label, and copies of them with levels instead.
 
         With the copies comes the log density of each one's modelled cells, as (rows, copies).
         """

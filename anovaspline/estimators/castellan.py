@@ -16,7 +16,8 @@ import numpy as np
 
 from anovaspline.anova.assemble import Estimation
 from anovaspline.axes.making import stated
-from anovaspline.axes.making.column import Column, describe, resolved, split_atoms
+from anovaspline.axes.making.atoms import describe, resolved, split_atoms
+from anovaspline.axes.making.column import Column
 from anovaspline.axes.making.programme import choose_model
 from anovaspline.axes.making.rounding import with_precision
 from anovaspline.axes.scales import Scale

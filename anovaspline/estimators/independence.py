@@ -134,7 +134,7 @@ def _conditional_fit(
     """
     name, *others = columns
     terms = Search(include=[(name, other) for other in always], exclude=exclude)
-    weighting = {"counts": sample.counts, "weights": sample.weights / sample.counts}
+    weighting: dict[str, Any] = {"counts": sample.counts, "weights": sample.weights / sample.counts}
     return automatic.estimate(
         make_request(columns, terms, dict.fromkeys(columns), given=others, seed=seed, **weighting)
     )

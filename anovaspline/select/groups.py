@@ -23,7 +23,7 @@ from anovaspline.arrays import Floats, Ints, blocks, indicators, inverse_roots, 
 from anovaspline.data.sample import Sample
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import ROW, Evidence, Field
-from anovaspline.select.scores import BERNSTEIN, Score, ScoreFactor, unpacking
+from anovaspline.select.scores import BERNSTEIN, Score, ScoreFactor, unpacking, whiten
 from anovaspline.select.screening import RANKS, Residuals, nested_tests
 from anovaspline.space.design import Subset
 
@@ -71,6 +71,7 @@ class GroupTests:
 
     def __init__(self, residuals: Residuals) -> None:
         self.residuals, self.sample, self.space = residuals, residuals.sample, residuals.space
+        self._responses: dict[int, ScoreFactor] = {}
         self.levels = {
             j: axis.runs(self.sample.y[j])[0]
             for j, axis in enumerate(self.space.axes)
@@ -81,6 +82,31 @@ class GroupTests:
         grouping = self.space.grouping(term)
         shape = [self.space.axes[j].size for j in grouping]
         return np.asarray(np.ravel_multi_index([levels[j] for j in grouping], shape))
+
+    def _response(self, j: int) -> ScoreFactor:
+        """Return column j's residuals, less their regression on its neighbours' functions.
+
+        A round's fit is rough. What it leaves along a neighbour would show in the means of every
+        group that differs in that neighbour.
+        """
+        if j not in self._responses:
+            residuals, sample = self.residuals, self.sample
+            factor, near = (
+                residuals.residual(j),
+                self.space.neighbours([j]) & set(residuals.columns),
+            )
+            X = whiten(
+                np.hstack(
+                    [
+                        np.ones((len(sample.weights), 1)),
+                        *(residuals.centred(k).values for k in sorted(near)),
+                    ]
+                ),
+                sample,
+            )
+            left = factor.values - X @ ((X.T * sample.weights) @ factor.values / sample.n)
+            self._responses[j] = ScoreFactor(left, factor.variances)
+        return self._responses[j]
 
     def scores(self, term: Subset) -> list[Score]:
         """Return both tests of one absent term, or none if a column of it is constant."""
@@ -93,14 +119,14 @@ class GroupTests:
             first = max(responses, key=residuals.unexplained) if responses[1:] else responses[0]
             others.sort(key=lambda j: j != first)
             groups, sample = self._groups(term, self.levels), self.sample
-            factors = [residuals.response(first) if order > 2 else residuals.residual(first)]
+            factors = [self._response(first).first(widths[first][-1])]
             factors += map(residuals.covariates, others[1:])
             steps = [widths[j] for j in others]
         else:
             groups, sample, factors = self._beside_draws(term, others)
             steps = [[1] * len(RANKS[order]), *(widths[j] for j in others)]
         products, ends, nuisance = nested_tests(tuple(map(tuple, steps)), len(others) > 1)
-        kept = max(np.searchsorted(ends + nuisance, _MOST_PRODUCTS, side="right"), 1)
+        kept = max(int(np.searchsorted(ends + nuisance, _MOST_PRODUCTS, side="right")), 1)
         products, ends = products[: nuisance + ends[kept - 1]], ends.clip(max=ends[kept - 1])
         excess, df, each = (
             part[..., nuisance:] for part in group_statistics(groups, factors, sample, products)

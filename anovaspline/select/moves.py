@@ -35,6 +35,8 @@ _TRIPLE_WORTH = 0.003
 # A term stays while it pays this share of its price. With few rows Wald's statistic is well below
 # the score's, and at the full price a chain of 200 columns and 50 rows loses most of its pairs.
 _KEEP = 0.7
+# A grouped term's gain rests on approximate variances, and may be off by so many nats for each edf.
+_GROUPED_DOUBT = 0.1
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ def pruned(state: State, maximum: Maximum, sample: Sample) -> tuple[State, Resid
         entries = space.indices([s])
         gains[s] = float(θ[entries] @ maximum.inverse_hessian.pull(entries, θ)) / 2
         edf = max(maximum.edf[entries].sum(), 1)
+        if space.grouping(s):  # Random effects are judged by their Bayes factor, as one parameter.
+            occam = np.log1p(-np.minimum(maximum.edf[entries], 0.999)).sum() / 2
+            gains[s], edf = gains[s] + float(occam) - _GROUPED_DOUBT * edf, 1
         if s not in covered:
             (cost,) = _prices(state, s, np.array([gains[s]]), np.array([edf]), space.ranks)
             if gains[s] < _KEEP * cost:

@@ -41,7 +41,8 @@ class Score:
 
     The statistics decide whether the term enters. Its rank among rivals also counts the `surplus`:
     the nats by which its gain is expected to exceed χ² / 2, as that of a strong pair does.
-    A statistic that is the greatest of some `rivals`, such as those of a column's levels, pays more.
+    A statistic that is the greatest of some `rivals`, such as those of a column's levels, pays
+    more.
     """
 
     term: Subset

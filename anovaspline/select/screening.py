@@ -195,7 +195,7 @@ class Residuals:
         """
         response = max((j for j in triple if j in self.modelled), key=self.unexplained)
         columns = [response, *(j for j in triple if j != response)]
-        factors = [self.response(columns[0]), *map(self.covariates, columns[1:])]
+        factors = [self._response(columns[0]), *map(self.covariates, columns[1:])]
         return Score(triple, *self._nested(columns, factors), 0.0)
 
     @_remembered
@@ -205,7 +205,7 @@ class Residuals:
         return float(np.mean(self.sample.weights @ (R * G)) / self.sample.n)
 
     @_remembered
-    def response(self, j: int) -> ScoreFactor:
+    def _response(self, j: int) -> ScoreFactor:
         """The residuals of column j that the test of a triple uses."""
         return self.residual(j).first(self.width(j, RANKS[3][-1]))
 

@@ -47,8 +47,8 @@ def search(state: State, sample: Sample) -> State:
             enough = len(estimate.sizes) * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)
-        del residuals  # They are the largest arrays of a wide fit.
         unchanged = ranks == maximum.estimate.space.ranks and (order < 3 or k >= _PAIR_ROUNDS)
+        del residuals, maximum  # They hold the largest arrays of a fit.
         k += 1
         if unchanged or k >= problem.integration.rounds:
             return state

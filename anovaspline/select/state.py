@@ -17,8 +17,9 @@ class Plan:
     """The arguments of `fit` that say what to fit, with the columns of `names` by position.
 
     The terms of `include` are always present. If `max_order` is above 1, a search adds others up
-    to that order, but none of `exclude`. `left_out` gives the reason for each of the table's columns
-    that was dropped from the plan, and `layout` lists those with the others, in the table's order.
+    to that order, but none of `exclude`. `left_out` gives the reason for each of the table's
+    columns that was dropped from the plan, and `layout` lists those with the others, in the table's
+    order.
     """
 
     names: Sequence[str]

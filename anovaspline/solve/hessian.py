@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from anovaspline.arrays import Floats, Ints, indicators, inverse_root, inverse_roots
+from anovaspline.arrays import Floats, Ints, inverse_root, inverse_roots
 from anovaspline.integrate.integrator import Clique
-from anovaspline.solve.tiers import nested_root, shared_part
+from anovaspline.solve.tiers import NestedRoot, shared_part
 
 _MAX_ITERATIONS = 100  # Conjugate gradients that stop early still give a direction of ascent.
 _DENSE_ENTRIES = 200  # The covariance of so few grouped entries is quicker to factorise whole.
 _PULL_ACCURACY = 1e-4  # Wald's statistic is then right to about 1%.
+
+
+_Factors = list[tuple[Ints, Floats]]  # Entries of θ, and a matrix W on them that adds WᵀW.
+_Nested = list[tuple[NestedRoot, int]]  # With the sign of its part.
 
 
 class InverseHessian:
@@ -31,8 +34,8 @@ class InverseHessian:
         self.tiers = [tier for clique in cliques for tier in clique.tiers]
         # In a conditional fit, the tiers of a modelled grouping column leave some of H out.
         self.exact = not any(clique.shared for clique in cliques) and not self.tiers
-        self.factors: list[tuple[Ints, Floats]] = []
-        self._nested: list[tuple[Ints, Any, int]] = []
+        self.factors: _Factors = []
+        self._nested: _Nested = []
         for clique in cliques:
             if not clique.tiers:
                 hessian = n * clique.covariance
@@ -41,17 +44,22 @@ class InverseHessian:
                 if len(diagonal) > clique.shared:
                     self.factors.append((clique.indices, inverse_root(hessian)[clique.shared :]))
             else:
-                self._nested.append((*nested_root(clique, n, precision), 1))
-                self._nested.append((*nested_root(shared_part(clique), n, precision), -1))
+                self._nested.append((NestedRoot(clique, n, precision), 1))
+                if len((separator := NestedRoot(shared_part(clique), n, precision)).indices):
+                    self._nested.append((separator, -1))
 
     def solve(self, gradient: Floats) -> Floats:
         """Return about (H + S)⁻¹ gradient."""
-        step = np.zeros(self.dimension)
-        for indices, root in self.factors:
-            step[indices] += (root @ gradient[indices]) @ root
-        for indices, root, sign in self._nested:
-            step[indices] += root.T @ (sign * (root @ gradient[indices]))
-        return step
+        return self._product(gradient, self.factors, self._nested)
+
+    @staticmethod
+    def _product(vector: Floats, factors: _Factors, nested: _Nested) -> Floats:
+        product = np.zeros(len(vector))
+        for indices, root in factors:
+            product[indices] += (root @ vector[indices]) @ root
+        for part, sign in nested:
+            product[part.indices] += sign * part.solve(vector)
+        return product
 
     @cached_property
     def variances(self) -> Floats:
@@ -59,39 +67,50 @@ class InverseHessian:
         diagonal = np.zeros(self.dimension)
         for indices, root in self.factors:
             diagonal[indices] += np.einsum("ij,ij->j", root, root)
-        for indices, root, sign in self._nested:
-            diagonal[indices] += sign * np.add.reduceat(root.data**2, root.indptr[:-1])
+        for part, sign in self._nested:
+            diagonal[part.indices] += sign * part.variances
         return diagonal
 
     @cached_property
     def _places(self) -> csr_array:
-        """Each entry's column, from 1, in each factor: (dimension, factors)."""
-        members = [factor[0] for factor in (*self.factors, *self._nested)]
-        columns = [np.arange(1, len(indices) + 1) for indices in members]
-        starts = np.cumsum([0, *map(len, columns)])
-        shape = self.dimension, len(columns)
-        return csc_array((np.concatenate(columns), np.concatenate(members), starts), shape).tocsr()
+        """Each entry's column, from 1, in each of the dense factors: (dimension, factors)."""
+        columns = [np.arange(1, len(indices) + 1) for indices, _ in self.factors]
+        entries = [indices for indices, _ in self.factors]
+        starts, none = np.cumsum([0, *map(len, columns)]), np.empty(0, dtype=int)
+        parts = np.concatenate([none, *columns]), np.concatenate([none, *entries]), starts
+        return csc_array(parts, (self.dimension, len(columns))).tocsr()
 
-    def _roots(self, wanted: Ints) -> Iterator[tuple[Any, int]]:
-        """Yield the `wanted` columns of each factor W that has any of them, and its sign."""
-        places = self._places[wanted].tocsc()
-        for k in np.flatnonzero(np.diff(places.indptr)):
-            span = slice(*places.indptr[k : k + 2])
-            own, there = places.indices[span], places.data[span] - 1
-            if k < len(self.factors):
-                root = np.zeros((len(self.factors[k][1]), len(wanted)))
-                root[:, own] = self.factors[k][1][:, there]
-                yield root, 1
-            else:
-                _, root, sign = self._nested[k - len(self.factors)]
-                yield root[:, there] @ indicators(own, len(wanted)), sign
+    def _holding(self, wanted: Ints) -> Iterator[tuple[NestedRoot, int, int]]:
+        """Yield each nested root with some `wanted` entries, its sign, and its tiers up to them.
+
+        The wanted entries are whole terms, so it is enough to look in a tier's first group.
+        """
+        mask = np.zeros(self.dimension, dtype=bool)
+        mask[wanted] = True
+        for part, sign in self._nested:
+            if held := [k for k, members in enumerate(part.members) if mask[members[0]].any()]:
+                yield part, sign, held[-1] + 1
 
     def covariance(self, wanted: Ints, linear_map: Floats | None = None) -> Floats:
         """Return about A (H + S)⁻¹ Aᵀ, where the map A acts on the `wanted` entries of θ."""
-        total = np.zeros(2 * [len(wanted if linear_map is None else linear_map)])
-        for root, sign in self._roots(wanted):
-            root = root if linear_map is None else root @ linear_map.T
-            total += sign * (root.T @ root)
+        places = self._places[wanted].T.tocsr()
+        parts = [np.empty((0, len(wanted if linear_map is None else linear_map)))]
+        for k in np.flatnonzero(np.diff(places.indptr)):
+            span = slice(*places.indptr[k : k + 2])
+            own, root = places.indices[span], self.factors[k][1].take(places.data[span] - 1, axis=1)
+            if linear_map is None:
+                parts.append(np.zeros((len(root), len(wanted))))
+                parts[-1][:, own] = root
+            else:
+                parts.append(root @ linear_map[:, own].T)
+        root = np.concatenate(parts)
+        total = root.T @ root
+        if self._nested:
+            vectors = np.zeros((self.dimension, len(total)))
+            vectors[wanted] = np.eye(len(wanted)) if linear_map is None else linear_map.T
+            for part, sign, tiers in self._holding(wanted):
+                for noise in part.noise(vectors, tiers):
+                    total += sign * np.tensordot(noise, noise, ((0, 1), (0, 1)))
         return total
 
     def pull(self, wanted: Ints, θ: Floats) -> Floats:
@@ -103,10 +122,13 @@ class InverseHessian:
         if len(wanted) <= _DENSE_ENTRIES or not self.tiers:
             root = inverse_root(self.covariance(wanted))
             return (root @ θ[wanted]) @ root
-        roots, variances = list(self._roots(wanted)), self.variances[wanted]
+        nested, variances = [held[:2] for held in self._holding(wanted)], self.variances[wanted]
+        factors = [self.factors[k] for k in np.unique(self._places[wanted].indices)]
 
         def product(v: Floats) -> Floats:
-            return sum((root.T @ (sign * (root @ v)) for root, sign in roots), np.zeros(len(v)))
+            whole = np.zeros(self.dimension)
+            whole[wanted] = v
+            return self._product(whole, factors, nested)[wanted]
 
         return conjugate_gradients(product, lambda r: r / variances, θ[wanted], _PULL_ACCURACY)
 

@@ -24,6 +24,9 @@ _REGROWTH = 4
 # About the most by which a step changes a grouped coefficient, at first. A full step multiplies
 # that by the second number, and one that had to be cut divides it.
 _FIRST_REACH, _REACH_GROWTH = 10.0, 3
+# The many factors of grouped terms creep for dozens of steps. So they may leave this many nats for
+# each edf, which is 2% of the sampling error.
+_LEFT_IN_GROUPS = 0.01
 _SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the λ's with.
 # The share of a step's gain that conjugate gradients may leave: usually, and in a fit whose
 # tolerance is under `_PRECISE` nats per row.
@@ -156,9 +159,9 @@ def maximise(
     """
     if isinstance(start := penalised(problem, estimate), TooCostly):
         return start
-    start = replace(start, accuracy=_ROUGH if tolerance > _PRECISE * problem.n else _FINE)
+    accuracy = _ROUGH if tolerance > _PRECISE * problem.n else _FINE
     ascent = _Ascent(start, tolerance, steps, _SMOOTHING_STEPS * tune, refining)
-    newton.maximise(start, ascent.review, steps, _REGROWTH)
+    newton.maximise(replace(start, accuracy=accuracy), ascent.review, steps, _REGROWTH)
     return ascent.outcome
 
 
@@ -182,9 +185,9 @@ class _Ascent:
         self.problem.tick(f"{len(start.estimate.space.ranks)} terms")
         tuned, gain = start.estimate, 0.0
         if len(self.gains) < self.tuned:
-            tuned, gain = self.smoother.update(
-                start.estimate, start.θ + step.direction, start.edf()
-            )
+            edfs, space = start.edf(), start.estimate.space
+            tuned, gain = self.smoother.update(start.estimate, start.θ + step.direction, edfs)
+            gain -= _LEFT_IN_GROUPS * sum(edfs[space.slices[s]].sum() for s in space.grouped)
         self.gains.append(
             step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
         )

@@ -184,7 +184,7 @@ def test_components_of_many_levels_are_centred_and_their_bands_cover(rng):
     φ = model.component("g", "x", grid={"x": [-1.0, 1.0]})
     slopes, errors = φ.diff("x").values[:, 0] / 2, φ.phi_stderr.mean("x").values
     misses = np.abs(slopes - 0.3 * (means - means.mean())) / errors
-    assert 0.85 <= np.mean(misses < 1.96)
+    assert np.mean(misses < 1.96) >= 0.85
     assert errors.mean() == pytest.approx(0.1, abs=0.03)  # 1 / √100, a little shrunk.
     assert model.component("g").phi_stderr.mean() == pytest.approx(0.1, abs=0.02)
 

@@ -177,15 +177,18 @@ def test_whole_number_measurements_are_smooth():
         assert asp.fit({"y": y}).dimension < 8
 
 
-def test_flipper_lengths_heap_only_as_far_as_that_predicts():
+def test_flipper_lengths_heap_only_as_far_as_that_predicts(monkeypatch):
     y = asp.penguins().flipper_length_mm.dropna().to_numpy()
     assert asp.fit({"y": y}).dimension < 12
-    fold, gains = np.random.default_rng(0).permutation(len(y)) % 5, []
-    for k in range(5):
-        smooth = asp.fit({"y": y[fold != k]}, columns=asp.Continuous(atoms=None))
-        cells = smooth.cdf(y[fold == k] + 0.5) - smooth.cdf(y[fold == k] - 0.5)
-        gains += [*asp.fit({"y": y[fold != k]}).logpdf(y[fold == k]) - np.log(cells)]
-    assert np.mean(gains) > 0
+
+    def held_out():
+        folds = [np.random.default_rng(seed).permutation(len(y)) % 5 for seed in range(4)]
+        splits = [fold == k for fold in folds for k in range(5)]
+        return sum(asp.fit({"y": y[~out]}).logpdf(y[out]).sum() for out in splits)
+
+    heaped = held_out()
+    monkeypatch.setattr("anovaspline.axes.making.lattice._HEAP_UNITS", ())
+    assert heaped > held_out()
 
 
 def test_draws_and_filled_cells_have_the_tables_types(rng):

@@ -9,7 +9,7 @@ import pytest
 import anovaspline as asp
 
 N = 600
-WORDS = np.array("the parcel came late and was left by a very wet door".split())
+WORDS = np.array(["the", "parcel", "came", "late", "and", "was", "left", "by", "a", "wet", "door"])
 
 
 @pytest.fixture

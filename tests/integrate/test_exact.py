@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from anovaspline import BSpline
 from anovaspline.axes.making.stated import flat_axis
-from anovaspline.axes.nominal import NominalAxis
+from anovaspline.axes.nominal import GroupingAxis, NominalAxis
 from anovaspline.axes.scales import Scale
 from anovaspline.data.ties import Tally
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import Evidence, Field
+from anovaspline.solve.hessian import InverseHessian
+from anovaspline.solve.tiers import NestedRoot
 from anovaspline.space.space import Space
 from anovaspline.terms import subsets
 
@@ -43,7 +46,8 @@ def brute_force(space, θ, fixed):
     index = np.indices([*map(len, nodes)]).reshape(5, -1)
     y = np.array([values[k] for values, k in zip(nodes, index, strict=True)])
     features = space.features(y)
-    B = np.hstack([space.at_rows(s, features) * (not fixed.keys() >= set(s)) for s in space.ranks])
+    parts = (space.at_rows(s, features) * (not fixed.keys() >= set(s)) for s in space.ranks)
+    B = np.hstack([csr_array(part).toarray() for part in parts])
     log_masses = B @ θ + sum(np.log(rules[j].masses[index[j]]) for j in range(5) if j not in fixed)
     p = np.exp(log_masses - logsumexp(log_masses))
     return logsumexp(log_masses), p @ B, np.cov(B.T, aweights=p, bias=True)
@@ -102,3 +106,48 @@ def test_cost_is_linear_in_the_length_of_a_ring():
         return Exact(Field(Space((axis,) * p, ranks), dict.fromkeys(range(p), 10))).tree.cost
 
     assert cost(60) - cost(30) == cost(90) - cost(60) == 30 * 10**3
+
+
+def grouped_space(generators):
+    """Two grouping columns, a label and two splines."""
+    axes = list(make_space([]).axes)
+    for j, masses in ((0, [0.2, 0.3, 0.5]), (3, [0.1, 0.2, 0.3, 0.4])):
+        axes[j] = GroupingAxis(
+            atoms=np.arange(len(masses), dtype=float), atom_masses=np.array(masses)
+        )
+    space = Space(tuple(axes), {})
+    terms = {s for g in [*generators, *combinations(range(5), 1)] for s in subsets(g)}
+    return space.with_ranks({s: space.starting_ranks(s, 9) for s in terms})
+
+
+@given(
+    st.lists(st.sampled_from(INTERACTIONS), min_size=1, max_size=5),
+    st.integers(0, 99),
+    st.sampled_from([{}, {0: [0.0, 2.0]}, {0: [1.0, 1.0], 2: [0.1, 0.8], 3: [0.0, 3.0]}]),
+)
+def test_nested_roots_invert_the_full_grids_hessian(generators, seed, observed):
+    space, rng = grouped_space(generators), np.random.default_rng(seed)
+    θ, precision = rng.normal(size=space.dimension), rng.uniform(0.1, 1, space.dimension)
+    y = np.array([observed.get(j, [0.0, 0.0]) for j in range(5)])[:, : 2 if observed else 1]
+    free = {j: size for j, size in SIZES.items() if j not in observed}
+    moments = Exact(
+        Field(space, free, Evidence.at(space, y, observed)), conditional=bool(observed)
+    ).moments(θ)
+    covariance = np.mean(
+        [brute_force(space, θ, {j: row[j] for j in observed})[2] for row in y.T], axis=0
+    )
+    H, v = 50 * covariance + np.diag(precision), rng.normal(size=space.dimension)
+    assert moments.product(v) == pytest.approx(covariance @ v, abs=1e-9)
+    # Given the rows, the tiers of a modelled grouping column only approximate the Hessian.
+    inexact = space.indices(s for s in space.ranks if observed and 3 in s and 3 in free)
+    for clique in moments.cliques():
+        root = NestedRoot(clique, 50, precision)
+        if not np.isin(root.indices, inexact).any():
+            inverse = np.linalg.inv(H[np.ix_(root.indices, root.indices)])
+            assert root.variances == pytest.approx(inverse.diagonal(), rel=1e-7)
+            assert root.solve(v) == pytest.approx(inverse @ v[root.indices], abs=1e-7)
+    used = space.indices(moments.exact.field.terms)
+    V = InverseHessian(moments.cliques(), 50, precision)
+    whole = V.covariance(used)
+    assert np.linalg.eigvalsh(whole).min() > 0
+    assert whole @ v[used] == pytest.approx(V.solve(v)[used], abs=1e-7)

@@ -15,11 +15,11 @@ from anovaspline import registry
 from anovaspline.arrays import Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.making import stated
+from anovaspline.axes.making.atoms import describe, resolved, split_atoms
 from anovaspline.axes.making.coordinates import choose_scale, robust_coordinate
 from anovaspline.axes.making.ends import natural_ends
 from anovaspline.axes.making.lattice import fit_lattice
 from anovaspline.axes.making.levels import (
-    PRIOR_ROWS,
     few_valued_axis,
     is_few_valued,
     label_axis,
@@ -36,7 +36,6 @@ from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Continuous, Discrete, Periodic
 from anovaspline.data.table import bounds_of
 from anovaspline.data.ties import FREQUENT_SHARE, Tally
-from anovaspline.data.times import DAY
 from anovaspline.partitions import Partition, Regular
 from anovaspline.penalties import Penalty
 
@@ -163,7 +162,7 @@ def _few_valued(codec: Codec, atoms: Floats, masses: Floats, tally: Tally, smoot
 def _discrete(
     codec: Codec, tally: Tally, extent: Floats, settings: Settings, given: bool
 ) -> Column:
-    lower, upper = (np.array(bounds_of(codec)) + [-0.5, 0.5]).tolist()
+    lower, upper = bounds_of(codec)[0] - 0.5, bounds_of(codec)[1] + 0.5
     lower = -0.5 if extent[0] >= 0 and np.isinf(lower) else lower
     if (settings.basis or settings.partition) and extent[1] > extent[0]:
         return _stated_discrete(codec, tally, (extent[0], extent[1]), (lower, upper), settings)
@@ -287,45 +286,3 @@ def _pieces_for(tally: Tally, coordinate: Coordinate) -> int:
     cells = coordinate.forward(y + half) - coordinate.forward(y - half)
     widest = np.quantile(cells, 0.9, weights=tally.weights[tied], method="inverted_cdf")
     return int(np.clip(0.5 / max(widest, 1e-9) + 1e-6, 1, _PIECES))
-
-
-def split_atoms(
-    kind: Continuous, tally: Tally, automatic: bool
-) -> tuple[Floats, Floats, Tally | None]:
-    """Return a column's atoms, their masses, and the tally of its other values if it has any.
-
-    Under ``atoms="auto"`` they are looked for only if `automatic`, or if the column is constant.
-    """
-    if kind.atoms != "auto":
-        atoms = np.array(kind.atoms, dtype=float)
-    else:
-        atoms = tally.find_atoms() if automatic or len(tally.values) == 1 else np.empty(0)
-    index = NominalAxis(atoms=atoms).atom_index(tally.values)
-    others = np.flatnonzero(index < 0)
-    if len(others) == 1:  # One value has no spread to estimate, so it is an atom too.
-        return split_atoms(replace(kind, atoms=[*atoms, tally.values[others[0]]]), tally, automatic)
-    weights = np.bincount(index + 1, tally.weights, len(atoms) + 1)[1:]
-    weights[weights == 0] = PRIOR_ROWS * tally.n / tally.counts.sum()
-    masses = weights / (weights.sum() + tally.weights[others].sum())
-    return atoms, masses, tally.take(others) if len(others) else None
-
-
-def resolved(codec: Codec, atoms: Floats, transform: str = "identity", **choices: Any) -> Codec:
-    """Return a continuous column's codec, with what was chosen written into its kind."""
-    assert isinstance(codec.kind, Continuous)
-    kind = replace(codec.kind, atoms=atoms.tolist(), transform=transform, **choices)
-    return replace(codec, kind=kind)
-
-
-def describe(codec: Codec, atoms: Floats, scale: Scale | None, rounding: float) -> str:
-    """Say in a few words what was inferred about a continuous column."""
-    notes = ["asinh scale"] if scale and scale.bent else []
-    if rounding and codec.is_time:
-        notes.append("whole days" if rounding == DAY else f"rounded to {rounding:.6g} s")
-    elif rounding:
-        notes.append(f"rounded to {rounding:.3g}")
-    notes += [
-        f"atom at {atom}" if codec.is_time else f"atom at {atom:.6g}"
-        for atom in codec.decode(atoms)
-    ]
-    return ", ".join(notes)

@@ -1,4 +1,4 @@
-"""The natural ends of a column: values that it plainly does not pass, though nobody declared them."""
+"""The natural ends of a column: values that it plainly does not pass, though undeclared."""
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from anovaspline.data.ties import Tally
 from anovaspline.data.times import DAY
 
 _FEWEST_ROWS = 10  # In fewer, the values may well all have one sign by chance.
-_WHOLES, _FILLED = (1.0, 100.0), 0.75  # Shares of these fill so much of the way from 0 to them.
+# Shares of these wholes fill so much of the way from 0 to them, even without this top share of
+# rows.
+_WHOLES, _FILLED, _STRAGGLERS = (1.0, 100.0), 0.7, 0.02
 _SCALE = 10  # Whole numbers that span no more than this are the points of a scale.
 # The data stop short if their outermost k rows span less than 1.5 times what the next k do. The
 # ratio is about 1 at an edge, and about 3 in a Gaussian tail.
@@ -30,7 +32,8 @@ def natural_ends(codec: Codec, tally: Tally, atoms: Floats, extent: Floats) -> t
     if codec.storage != "datetime":
         lower, upper = 0.0 if least >= 0 else lower, 0.0 if greatest <= 0 else upper
     if not codec.is_time and least >= 0:
-        upper = next((w for w in _WHOLES if least + _FILLED * w <= greatest <= w), upper)
+        high = tally.quantile(1 - _STRAGGLERS)[0]
+        upper = next((w for w in _WHOLES if least + _FILLED * w <= high and greatest <= w), upper)
     return least if least in atoms else lower, greatest if greatest in atoms else upper
 
 

@@ -1,5 +1,6 @@
 """Inferring the kinds of numeric columns, and refusing columns that have no density."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,7 +73,7 @@ def _rows_by_level(table: Table, j: int) -> Floats:
     codec, sample = table.rows.codecs[j], table.sample
     if table.whole:  # Unlike the survey, the sample knows which rows are mere copies.
         return np.bincount(sample.y[j].astype(int), sample.counts, len(codec.labels))
-    seen = table.rows.survey.columns[codec.name].labels or {}
+    seen = table.rows.survey.columns[codec.name].labels or Counter()
     codes = codec.encode(np.array(list(seen), dtype=object)).astype(int)
     return np.bincount(codes, list(seen.values()), len(codec.labels))
 

@@ -1,13 +1,13 @@
-"""The base measure of whole numbers: a smooth estimate, with heaps where the data insist on them."""
+"""The base measure of whole numbers: a smooth estimate, with heaps where the data insist."""
 
-from anovaspline.axes.making.ends import stops_dead
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln
 
 from anovaspline.arrays import Floats
 from anovaspline.axes.cells import Cells
+from anovaspline.axes.making.ends import stops_dead
 from anovaspline.axes.making.margins import Uncertainty, fit_margin
 from anovaspline.axes.measures import Lattice, Tail
 from anovaspline.data.ties import Tally
@@ -23,11 +23,13 @@ _PRICE = 4.0
 def fit_lattice(tally: Tally, lower: float, upper: float) -> tuple[Lattice, Uncertainty]:
     """Fit probabilities to whole numbers: the observed shares, shrunk towards a smooth estimate.
 
-    A cell with n_k rows and the smooth probability p_k gets (n_k + α p_k) / (n + α). α maximises
+    The smooth estimate includes any heaps on round numbers, and a spike for each atom. A cell with
+    n_k rows and the smooth probability p_k gets (n_k + α p_k) / (n + α). α maximises
     the Dirichlet–multinomial likelihood, so spikes and sharp ends survive where the data insist on
     them. `lower` and `upper` are half-integers, or infinite.
     """
-    spread = tally.spread(lower, upper, rounding=1.0)
+    body = _without_spikes(tally)
+    spread = body.spread(lower, upper, rounding=1.0)
     if len(spread.values) < 2:
         around = tally.values[0] + np.array([-0.25, 0.25])
         spread = Tally(around, np.ones(2), np.full(2, tally.n / 2))
@@ -38,9 +40,11 @@ def fit_lattice(tally: Tally, lower: float, upper: float) -> tuple[Lattice, Unce
     cuts = np.r_[smooth.body[0], commonest - 1, commonest, tally.values[[0, -1]] - [1, 0]]
     edges = np.unique(np.clip(np.floor(cuts) + 0.5, lower, upper))
     prior = np.maximum(Cells.between(smooth, edges).masses, 1e-250)
-    counts = np.bincount(np.searchsorted(edges, tally.values), tally.weights, len(prior))
-    prior, heaps = _with_heaps(prior, counts, edges)
-    smooth_dimension = uncertainty.dimension + heaps
+    cell = np.searchsorted(edges, tally.values)
+    counts, rest = (np.bincount(cell, part.weights, len(prior)) for part in (tally, body))
+    prior, heaps = _with_heaps(prior, rest, edges)
+    prior = (body.n * prior + (counts - rest)) / tally.n
+    smooth_dimension = uncertainty.dimension + heaps + np.count_nonzero(counts > rest)
     α = np.geomspace(2, 1e4 * tally.n, 60)[:, None]  # From hardly any shrinkage to nearly all.
     seen = counts > 0
     evidence = gammaln(α[:, 0]) - gammaln(α[:, 0] + tally.n)
@@ -59,6 +63,16 @@ def fit_lattice(tally: Tally, lower: float, upper: float) -> tuple[Lattice, Unce
     variances = kept**2 * np.interp(tally.values, uncertainty.points, uncertainty.variances)
     variances += (1 - kept**2) * (1 / tally.weights - 1 / tally.n)
     return lattice, Uncertainty(float(dimension), tally.values, variances)
+
+
+def _without_spikes(tally: Tally) -> Tally:
+    """Cut each atom down to its larger neighbour, since a smooth estimate would spill it."""
+    spikes = np.isin(tally.values, tally.find_atoms())
+    if 2 * spikes.sum() >= len(spikes):
+        return tally
+    around = np.pad(tally.counts * ~spikes, 1)
+    kept = np.where(spikes, np.maximum(np.maximum(around[:-2], around[2:]), 1) / tally.counts, 1)
+    return Tally(tally.values, kept * tally.counts, kept * tally.weights)
 
 
 def _with_heaps(masses: Floats, counts: Floats, edges: Floats) -> tuple[Floats, int]:

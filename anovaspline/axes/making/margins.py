@@ -32,12 +32,9 @@ _INDEX_ERROR = 1.1  # √k times the standard error of the log index. Hill's, wi
 _CLEARLY_HEAVY = 2.5  # An index is taken so many standard errors above its estimate.
 # It takes 50 values to show that a tail lacks a variance. With fewer, log-normals often seem to.
 _MANY_TAIL_VALUES, _LEAST_INDEX = 50, 3.0
-# The spline runs past the sample by half of its range in t. In a heavy tail, where t is a
-# logarithm, that would be orders of magnitude, so it stops after this much.
-_HEAVY_INDEX, _HEAVY_REACH = (
-    float(__import__("os").environ.get("HI", 3)),
-    float(__import__("os").environ.get("HR", 0.25)),
-)
+# The spline runs past the sample by half of its range in t. In a tail of a lower index than this,
+# where t is a logarithm, that would be orders of magnitude. There it runs only so far.
+_HEAVY_INDEX, _HEAVY_REACH = 3.0, 0.5
 _STRAY_MASS = 1e-5  # The most that lies beyond a natural end.
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, compiled
+from anovaspline.arrays import Bools, Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.making.ends import drawn_ends
 from anovaspline.data.calendar import Calendar
@@ -27,7 +27,8 @@ _DOUBLE, _SINGLE = 1e-14, 1.2e-7
 _NEAR = 0.02  # The share of a unit by which a value may miss its grid, at the most.
 _PRICE = 6.0  # Nats that a heap must gain: chance gives so much to one grid in about 4,000.
 _MOST_KNOWN = 1000
-# Values recur if this share of the rows is tied. Over so many such values are as good as a continuum.
+# Values recur if this share of the rows is tied. Over so many such values are as good as a
+# continuum.
 _RECURRING_SHARE, _MOST_REPEATS = 0.8, 5000
 _EM_STEPS = 30
 
@@ -42,7 +43,9 @@ def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Co
     ends = np.array([lower, upper])
     ends[np.isfinite(ends)] = codec.on_the_clock(ends[np.isfinite(ends)])
     none = np.empty(0)
-    precision = Precision(np.zeros(1), np.ones((1, 1)), none, 0.0, *ends.tolist(), atoms, none)
+    precision = Precision(
+        np.zeros(1), np.ones((1, 1)), none, 0.0, float(ends[0]), float(ends[1]), atoms, none
+    )
     if isinstance(codec.kind, Discrete):  # Its own probabilities have its grid and its heaps.
         return replace(codec, precision=precision)
     precision = _with_grids(precision, rest, _TIME_UNITS if codec.is_time else _DECIMAL_UNITS)
@@ -120,45 +123,39 @@ def _own_lattice(tally: Tally, finest: float) -> tuple[float, float] | None:
 def _heaps(tally: Tally, likelihoods: Floats) -> tuple[Bools, Floats, Floats]:
     """Return which grids are worth having, the bands of magnitude, and each band's shares.
 
-    `likelihoods` is each grid's unit at the values that lie on it, and otherwise 0: (values, grids).
-    The first grid holds every value. The others enter one at a time, while they pay their price.
+    `likelihoods` is each grid's unit at the values that lie on it, and otherwise 0: (values,
+    grids). The first grid holds every value. The others enter one at a time, while they pay their
+    price.
     """
     chosen, counts = np.arange(likelihoods.shape[1]) == 0, tally.counts
     shares, best = np.ones(1), float(counts.sum() * np.log(likelihoods[0, 0]))
     # Values that lie on the same grids count as one.
-    _, first, pattern = np.unique(
-        (likelihoods > 0) @ np.sqrt(np.arange(2, len(chosen) + 2) + np.pi),
-        return_index=True,
-        return_inverse=True,
-    )
+    keys = np.ascontiguousarray(likelihoods > 0).view(f"V{len(chosen)}")[:, 0]
+    _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
     patterns, totals = likelihoods[first], np.bincount(pattern, counts)
     while not chosen.all():
-        trials = [chosen | (np.arange(len(chosen)) == k) for k in np.flatnonzero(~chosen)]
-        fits = [
-            _mixture(patterns[:, trial].copy(), totals, np.zeros(trial.sum())) for trial in trials
-        ]
-        k = int(np.argmax([loglik for _, loglik in fits]))
-        if fits[k][1] < best + _PRICE:
+        trials = chosen | np.eye(len(chosen), dtype=bool)[~chosen]
+        weights, logliks = _mixtures(patterns, totals, trials / trials.sum(axis=1, keepdims=True))
+        if logliks[k := int(logliks.argmax())] < best + _PRICE:
             break
-        chosen, (shares, best) = trials[k], fits[k]
+        chosen, shares, best = trials[k], weights[k, trials[k]], logliks[k]
     if len(shares) == 1:
         return chosen, np.empty(0), shares[None]
     decade = np.floor(np.log10(np.maximum(np.abs(tally.values), likelihoods[0, 0])))
-    decades, patterns = np.unique(decade), patterns[:, chosen].copy()
-    bands = [np.bincount(pattern, counts * (decade == d)) for d in decades]
-    return chosen, 10 ** decades[1:], np.array([_mixture(patterns, n, shares)[0] for n in bands])
+    decades = np.unique(decade)
+    bands = np.array([np.bincount(pattern, counts * (decade == d)) for d in decades])
+    by_band, _ = _mixtures(patterns[:, chosen], bands, np.tile(shares, (len(bands), 1)), shares)
+    return chosen, 10 ** decades[1:], by_band
 
 
-@compiled
-def _mixture(likelihoods: Floats, counts: Floats, prior: Floats) -> tuple[Floats, float]:
-    """Return a mixture's weights by EM, with `prior` rows added to each, and its log-likelihood."""
-    shares, loglik = np.full(len(prior), 1 / len(prior)), 0.0
+def _mixtures(
+    likelihoods: Floats, counts: Floats, weights: Floats, prior: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """Return the weights (mixtures, grids) of several mixtures by EM, and their log-likelihoods.
+
+    Each starts from its row of `weights`, and has so many `prior` rows on each grid.
+    """
     for _ in range(_EM_STEPS):
-        totals, loglik = prior.copy(), 0.0
-        for i in range(len(counts)):
-            parts = shares * likelihoods[i]
-            total = parts.sum() + 1e-300
-            totals += counts[i] / total * parts
-            loglik += counts[i] * np.log(total)
-        shares = totals / totals.sum()
-    return shares, loglik
+        weights = weights * (counts / (weights @ likelihoods.T) @ likelihoods) + prior
+        weights /= weights.sum(axis=1, keepdims=True)
+    return weights, np.sum(counts * np.log(weights @ likelihoods.T), axis=1)

@@ -35,7 +35,10 @@ def _sorted(array: Floats, lengths: dict[_Label, int]) -> tuple[Floats, dict[_La
 class GroupMoments:
     """The moments of a field's terms under the probabilities of one `clique`."""
 
-    def __init__(self, field: Field, clique: CliqueMoments) -> None:
+    def __init__(
+        self, field: Field, clique: CliqueMoments, known: dict[tuple[Subset, Subset], Floats]
+    ) -> None:
+        self.known = known
         self.field, self.space, self.clique = field, field.space, clique
         self._features = field.features
 
@@ -54,14 +57,17 @@ class GroupMoments:
         functions = self._functions(s, t)
         scope = tuple(v for v in self.clique.scope if v == ROW or v in s or v in t)
         array = self.clique.marginal(scope)
-        shape, lengths = array.shape, dict[_Label, int]()
-        for k, v in reversed(list(enumerate(scope))):
+        shape, lengths, products = list(array.shape), dict[_Label, int](), {}
+        for k, v in enumerate(scope):
             own = {label: matrix for label, matrix in functions.items() if label[1] == v}
             if v == ROW or (_LEVELS, v) in own:
-                lengths = {(_ROWS if v == ROW else _LEVELS, v): shape[k]} | lengths
+                lengths[_ROWS if v == ROW else _LEVELS, v] = shape[k]
             else:
-                array = contract(array, math.prod(shape[:k]), row_products([*own.values()]))
-                lengths = {label: matrix.shape[1] for label, matrix in own.items()} | lengths
+                lengths |= {label: matrix.shape[1] for label, matrix in own.items()}
+                products[k] = row_products([*own.values()])
+        for k in sorted(products, key=lambda k: products[k].shape[1]):  # The cheapest sum first.
+            array = contract(array, math.prod(shape[:k]), products[k])
+            shape[k] = products[k].shape[1]
         return _sorted(array, lengths)
 
     def block(self, s: Subset, t: Subset, within_rows: bool = False) -> Floats:
@@ -87,6 +93,14 @@ class GroupMoments:
         return array.reshape(
             *levels, math.prod(n for (role, _), n in lengths.items() if role == _OF_S), -1
         )
+
+    def _known_block(self, s: Subset, t: Subset) -> Floats:
+        """Return a block of the information, which an earlier clique or chain may have found."""
+        if (t, s) in self.known:
+            return self.known[t, s].swapaxes(-1, -2)
+        if (s, t) not in self.known:
+            self.known[s, t] = self.block(s, t, within_rows=ROW in self.clique.scope)
+        return self.known[s, t]
 
     def matrix(self, s: Subset, t: Subset) -> Any:
         """Return E[B_s B_tᵀ] as a sparse matrix."""
@@ -173,7 +187,7 @@ class GroupMoments:
         space, conditional = self.space, ROW in self.clique.scope
         rows, indices = [], []
         for s in own:
-            blocks = [self.block(s, t, conditional) for t in terms]
+            blocks = [self._known_block(s, t) for t in terms]
             means = space.by_group(mean, s)[..., None] * (not conditional)
             for k, t in enumerate(terms):
                 if not space.grouping(t):

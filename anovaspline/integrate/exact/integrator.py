@@ -142,7 +142,7 @@ class ExactMoments:
         scope = self.exact.tree.arrange(tuple({*left.scope, *right.scope}))
         moments, field = CliqueMoments(scope, self._marginals[scope], {}), self.exact.field
         if field.space.grouping(s + t):
-            return GroupMoments(field, moments).matrix(s, t)
+            return GroupMoments(field, moments, {}).matrix(s, t)
         return moments.block(left, right)[left.in_order[:, None], right.in_order]
 
     def cliques(self) -> list[Clique]:
@@ -158,7 +158,7 @@ class ExactMoments:
             ungrouped = [s for s in shared + own if s not in grouped]
             clique = self._covariance(moments, ungrouped, shared, blocks)
             if grouped:
-                groups = GroupMoments(field, moments)
+                groups = GroupMoments(field, moments, blocks)
                 cliques += groups.with_tiers(clique, ungrouped, shared, grouped, self.mean)
             else:
                 cliques.append(clique)
