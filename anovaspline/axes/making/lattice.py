@@ -18,12 +18,15 @@ _FEWEST_HEAPS = 4  # A heap at fewer multiples of a unit than this is no pattern
 # The nats that a heap, or any other departure from the smooth estimate, must gain. Chance gives so
 # much about once in 200.
 _PRICE = 4.0
+# A spike has twice the rows of either neighbour, and so many of its Poisson standard deviations
+# more.
+_SPIKE_FACTOR, _SPIKE_ERRORS = 2, 6
 
 
 def fit_lattice(tally: Tally, lower: float, upper: float) -> tuple[Lattice, Uncertainty]:
     """Fit probabilities to whole numbers: the observed shares, shrunk towards a smooth estimate.
 
-    The smooth estimate includes any heaps on round numbers, and a spike for each atom. A cell with
+    The smooth estimate includes any heaps on round numbers, and any single spikes. A cell with
     n_k rows and the smooth probability p_k gets (n_k + α p_k) / (n + α). α maximises
     the Dirichlet–multinomial likelihood, so spikes and sharp ends survive where the data insist on
     them. `lower` and `upper` are half-integers, or infinite.
@@ -66,12 +69,11 @@ def fit_lattice(tally: Tally, lower: float, upper: float) -> tuple[Lattice, Unce
 
 
 def _without_spikes(tally: Tally) -> Tally:
-    """Cut each atom down to its larger neighbour, since a smooth estimate would spill it."""
-    spikes = np.isin(tally.values, tally.find_atoms())
-    if 2 * spikes.sum() >= len(spikes):
-        return tally
-    around = np.pad(tally.counts * ~spikes, 1)
-    kept = np.where(spikes, np.maximum(np.maximum(around[:-2], around[2:]), 1) / tally.counts, 1)
+    """Cut each spike down to its larger neighbour, since a smooth estimate would spill it."""
+    around = np.pad(tally.counts, 1, mode="reflect")
+    neighbour = np.maximum(around[:-2], around[2:])
+    spikes = tally.counts > _SPIKE_FACTOR * neighbour + _SPIKE_ERRORS * np.sqrt(neighbour)
+    kept = np.where(spikes, neighbour / tally.counts, 1)
     return Tally(tally.values, kept * tally.counts, kept * tally.weights)
 
 
