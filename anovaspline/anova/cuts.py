@@ -47,8 +47,8 @@ class Pooled:
         self.is_nominal = bool(codec.labels) and not getattr(codec.kind, "ordered", False)
 
     def _shown(self, y: float) -> str:
-        value = self.codec.decode(np.array([y]))[0]
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
+        value = self.codec.as_written(np.array([y]))[0]
+        return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
 
     @cached_property
     def by_value(self) -> Cut:

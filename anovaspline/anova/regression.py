@@ -42,7 +42,7 @@ def lower_slices(space: Space, term: Subset) -> dict[Subset, slice]:
 
 def lower_design(space: Space, term: Subset, features: Mapping[int, Features]) -> Floats:
     """Return L_s at some rows, of shape (n, 1 + the functions of the lower terms)."""
-    ones = np.ones((len(features[term[0]][0]), 1))
+    ones = np.ones((features[term[0]][0].shape[0], 1))
     return np.hstack([ones, *(space.at_rows(r, features) for r in lower_terms(space, term))])
 
 

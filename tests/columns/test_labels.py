@@ -198,6 +198,9 @@ def test_a_model_of_many_levels_does_everything(rng, tmp_path):
     assert np.array_equal(loaded.logpdf(table), model.logpdf(table))
     assert loaded.sample(50, seed=0).equals(model.sample(50, seed=0))
     assert loaded.component("town", "region").identical(model.component("town", "region"))
+    for term in loaded.terms:
+        assert (loaded.component(*term, grid=5).phi_stderr > 0).all()
+    loaded.report(tmp_path / "report.html", table)
     smaller, divergence = loaded.project("region*x")
     assert divergence == pytest.approx(model.mutual_information("town", "region"), abs=0.05)
     assert smaller.mutual_information("town", "region") == pytest.approx(0, abs=1e-6)
