@@ -16,6 +16,7 @@ from anovaspline.anova.projection import project
 from anovaspline.anova.record import Diagnostics, Record
 from anovaspline.arrays import Floats, Ints
 from anovaspline.data.sample import SAMPLE_ROWS, Sample
+from anovaspline.data.survey import multiplier_of
 from anovaspline.distribution.density import Density
 from anovaspline.distribution.distribution import Distribution
 from anovaspline.distribution.section import Section
@@ -50,7 +51,7 @@ class Model(Density):
     def __init__(self, record: Record, sample: Sample | None = None) -> None:
         everything = tuple(range(len(record.codecs)))
         distribution: Distribution = record.distribution
-        if any(codec.unseen != () for codec in record.codecs):
+        if any(codec.unseen_labels for codec in record.codecs):
             distribution = WithUnseen(distribution)
         super().__init__(Section(distribution, everything, record.nothing), record.codecs)
         self._layout = record.layout
@@ -131,13 +132,16 @@ class Model(Density):
         """
         return summary.summary(self.record, importance)
 
-    def check(self, rows: Any) -> pd.DataFrame:
+    def check(self, rows: Any, *, counts: Any = None, weights: Any = None) -> pd.DataFrame:
         """Compare the model with some rows on every column and pair, and list the worst first.
 
         Each line has the `column` and, for a pair, the `other` one. `nats` is a cautious estimate
         of what the model loses there in each row, and `where` says what is most off. The `pvalue`
         is for that line alone, and allows for the model's own sampling error. A pair is judged on
         its dependence, overall and within the levels of each label.
+
+        `counts` and `weights` are as in `fit`. By default they are the fit's own columns, if the
+        rows have those.
 
         Examples
         --------
@@ -146,14 +150,15 @@ class Model(Density):
         >>> asp.fit(penguins, terms=1).check(penguins).loc[0, ["column", "other"]].tolist()
         ['species', 'island']
         """
-        y = self.encode(rows).values
-        if y.shape[1] > SAMPLE_ROWS:
-            y = y[:, np.random.default_rng(0).choice(y.shape[1], SAMPLE_ROWS, replace=False)]
-        return self._checked(y, np.ones(y.shape[1]))
+        y, (own_counts, own_weights) = self.encode(rows).values, self.record.weighting
+        c = multiplier_of(rows, y.shape[1], counts, own_counts)
+        w = multiplier_of(rows, y.shape[1], weights, own_weights)
+        some = np.random.default_rng(0).permutation(len(c))[:SAMPLE_ROWS]
+        return self._checked(y[:, some], c[some], w[some])
 
     @serial_blas()
-    def _checked(self, y: Floats, weights: Floats) -> pd.DataFrame:
-        return check(self.section.distribution, self.codecs, y, weights, self.record.n)
+    def _checked(self, y: Floats, counts: Floats, weights: Floats) -> pd.DataFrame:
+        return check(self.section.distribution, self.codecs, y, counts, weights, self.record.n)
 
     def graph(self) -> pd.DataFrame:
         """Return the pairs, as `source`, `target` and `importance`."""
@@ -269,8 +274,8 @@ class Model(Density):
         table, checked = self.summary(), None
         if rows is not None:
             checked = self.check(rows)
-        elif self._sample:
-            checked = self._checked(self._sample.y, self._sample.weights)
+        elif sample := self._sample:
+            checked = self._checked(sample.y, sample.counts, sample.weights / sample.counts)
         text, notes = summary.formatted(table), table.attrs["notes"]
         faults = None if checked is None else summary.disagreements(checked)
         write_report(path, self._title, self.plot, facts, text, notes, faults)

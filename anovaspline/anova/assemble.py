@@ -1,6 +1,5 @@
 """From an estimator's maximum to the record of a model: the last use of the rows."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from anovaspline.anova.components import at_rows
 from anovaspline.anova.coverage import Coverage
 from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances, Projector
+from anovaspline.anova.notes import notes_on
 from anovaspline.anova.record import Diagnostics, Margin, Record
 from anovaspline.anova.regression import empirical_projections, fitted_projections
 from anovaspline.anova.wald import Wald, wald_tests
@@ -28,7 +28,6 @@ from anovaspline.space.identifiability import is_identifiable
 from anovaspline.space.statistics import Statistics
 from anovaspline.terms import Terms
 
-_log = logging.getLogger("anovaspline")
 _SPREAD_ROWS = 4096  # They give a component's standard deviation to about 1%.
 _IMPORTANCE_ROWS = 600  # Of a conditional fit, each of which has a tree in every projection.
 
@@ -71,6 +70,7 @@ def assemble(fitted: Estimation) -> Record:
         n=table.n,
         n_rows=table.n_rows,
         copies=table.copies,
+        weighting=(table.rows.weighting.counts, table.rows.weighting.weights),
         layout=tuple(plan.layout),
         loglik=maximum.loglik + log_base,
         margins=tuple(
@@ -99,7 +99,7 @@ def assemble(fitted: Estimation) -> Record:
             normalizer_error=maximum.normalizer.error,
             method=integration.name,
             dropped_rows=table.rows.survey.incomplete,
-            notes=_notes(fitted),
+            notes=notes_on(fitted.state, maximum, table, columns),
             left_out=dict(plan.left_out),
         ),
     )
@@ -172,39 +172,3 @@ def _path(fitted: Estimation, log_base: float) -> pd.DataFrame:
         "terms": formulas,
     }
     return selection_table(labels, loglik + log_base, dimension, penalty, len(path) - 1)
-
-
-def _notes(fitted: Estimation) -> tuple[str, ...]:
-    """Say what the fit did that its user should know."""
-    plan, table, estimate = fitted.state.plan, fitted.statistics.table, fitted.maximum.estimate
-    notes = [f"Column {name!r} was left out: it is {why}." for name, why in plan.left_out.items()]
-    if notes:
-        notes[-1] += (
-            " To model a column all the same, name it in columns= (--use on the command line)."
-        )
-    if table.rows.survey.incomplete:
-        notes.append(f"{table.rows.survey.why_dropped()} They were left out.")
-    for note in notes:
-        _log.warning(note)
-    if table.copies > 1:
-        notes.append(
-            "Rows are repeated more often than chance allows, so the repeats were taken as "
-            f"weights: the table counts as {table.n:,.0f} rows."
-        )
-    for s in estimate.shrinkage:
-        notes.append(f"{plan.label(s)} was smoothed further, so that it could be integrated.")
-    notes += fitted.maximum.notes
-    for j, column in enumerate(fitted.columns):
-        axis, rank = estimate.space.axes[j], estimate.space.reach(j)[1]
-        if column.candidates[0]().is_grouping and 0 < rank < axis.size - 1:
-            notes.append(
-                f"In a Monte Carlo fit, the interactions of {plan.names[j]!r} tell apart only its "
-                f"{rank} commonest levels. With terms='auto', every level can differ."
-            )
-    if refused := sorted(fitted.state.refused - estimate.space.ranks.keys()):
-        examples = ", ".join(map(plan.label, refused[:3]))
-        notes.append(
-            f"The budget, not the data, stopped the search: {len(refused)} more "
-            f"term{'s' * (len(refused) > 1)} would have helped, such as {examples}."
-        )
-    return tuple(notes)

@@ -20,7 +20,8 @@ from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution
 from anovaspline.errors import DataError
 
-# The draws: so many for each row, which adds a quarter to a variance, within these bounds.
+# Four draws for each row add only a quarter to the variance of a count. The least and the most
+# draws in all keep rare cells from being empty, and a large check within a second or two.
 _DRAWS_PER_ROW, _FEWEST_DRAWS, _MOST_DRAWS = 4, 8192, 1 << 17
 _MOST_PAIRS = 2000  # Of more than these, those whose correlations are most off are tested.
 _MOST_CELLS = 1 << 22  # Of a pair's table, before its empty cells are dropped.
@@ -138,18 +139,24 @@ def check(
     distribution: Distribution,
     codecs: Sequence[Codec],
     y: Floats,
+    counts: Floats,
     weights: Floats,
     fitted_rows: float,
 ) -> pd.DataFrame:
     """Return a row for each modelled column and each of its pairs, the worst first.
 
-    y holds the encoded rows, of shape (columns, n), and the model was fitted to `fitted_rows`.
+    y holds the encoded rows, of shape (columns, n), and the model was fitted to `fitted_rows`. Each
+    row stands for some `counts` of rows. The tests need equal weights, so each of those is kept
+    with a chance in proportion to its weight.
     """
     given, modelled, rng = distribution.given, distribution.modelled, np.random.default_rng(0)
+    weights = (
+        rng.binomial(np.round(counts).astype(int), weights / weights.max(initial=1e-300)) * 1.0
+    )
     usable = np.array(
         [distribution.possible(j, np.nan_to_num(y[j])) & ~np.isnan(y[j]) for j in range(len(y))]
     )
-    if not (kept := usable[given].all(axis=0)).any():
+    if not (kept := usable[given].all(axis=0) & (weights > 0)).any():
         raise DataError(
             "There is no row to check. Give some rows, with a value in each given column."
         )
@@ -200,4 +207,5 @@ def check(
     ranked = pd.DataFrame(table).sort_values(
         ["nats", "pvalue"], ascending=[False, True], kind="stable"
     )
-    return ranked.reset_index(drop=True)
+    others = ranked.other.astype(object).where(ranked.other.notna(), None)
+    return ranked.assign(other=others).reset_index(drop=True)

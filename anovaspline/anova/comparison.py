@@ -47,8 +47,7 @@ class Comparison:
 
         Given a cell's total t, its rows are Binomial(t, π). With `margins`, which are the two codes
         that make up each cell, π is fitted to those, so that only the dependence is tested.
-        One test is of the worst cell, by Chernoff's bound. The other sums the products of each two
-        members of a cell, and takes the χ² that has the same three moments.
+        One test is of the worst cell, by Chernoff's bound, and the other is `_sum_of_products`.
         """
         observed, drawn = (
             np.bincount(codes + 1, weights)[1:] for weights in (self.rows, self.draws)
@@ -63,26 +62,19 @@ class Comparison:
         π, fitted = np.full(len(t), n / (n + m)), 0.0
         if margins:
             π, fitted = _raked(observed, t, [side[members] for side in margins])
-        variances = t * π * (1 - π)
         deviances = 2 * (xlogy(observed, observed / (t * π)) + xlogy(drawn, drawn / (t * (1 - π))))
-        worst = int(deviances.argmax())
-        pairs = np.maximum(1 - 1 / t, 0)
-        products = ((observed - t * π) ** 2 - observed * (1 - π) ** 2 - drawn * π**2) / variances
-        total = (products.sum() + fitted) / φ - (1 - 1 / φ) * pairs.sum()
-        second = 2 * pairs.sum() + 1e-9
-        third = pairs @ (8 * np.maximum(1 - 2 / t, 0) + 4 * (1 - 2 * π) ** 2 / variances) + 1e-9
-        df = 8 * second**3 / third**2
-        overall = chdtrc(df, df + total * np.sqrt(2 * df / second)) if total > 1 else 1.0
+        worst, expected = int(deviances.argmax()), drawn * π / (1 - π)
+        excess, spread, overall = _sum_of_products(observed, t, π, fitted, φ)
         pvalue = 2 * min(overall, 2 * len(t) * np.exp(-deviances[worst] / φ / 2))
-        # The cell's rows as the draws expect them, with half a draw added to avoid an infinity.
-        expected = (drawn + 0.5) * π / (1 - π)
-        gain = xlogy(observed, observed / expected).sum() - n * np.log(n / expected.sum())
-        # In sparse cells chance alone gains much, and the products, which it does not bias, count.
-        excess = min(2 * gain, (products.sum() + fitted - 2 * φ * np.sqrt(second)) * (1 + n / m))
-        nats = max(excess, deviances[worst] - 2 * φ * np.log(len(t))) / 2 / n
-        share = drawn[worst] * π[worst] / (1 - π[worst])
+        # Twice the nats that the rows would gain from the cells' own shares is about the excess.
+        # The plain log-likelihood ratio, with half a draw added to each cell, caps that for a large
+        # one.
+        ratios = observed / (expected + π / (1 - π) / 2)
+        ratio = xlogy(observed, ratios).sum() - n * np.log(n / np.sum(expected + π / (1 - π) / 2))
+        together = min(2 * ratio, (excess - 2 * spread) * (1 + n / m))
+        nats = max(together, deviances[worst] - 2 * φ * np.log(len(t)), 0) / (2 * n)
         return Finding(
-            min(float(pvalue), 1), max(float(nats), 0), members[worst], observed[worst], share
+            min(float(pvalue), 1), float(nats), members[worst], observed[worst], expected[worst]
         )
 
     def beyond(self, ranks: Ints) -> Finding | None:
@@ -132,6 +124,27 @@ class Comparison:
         )
 
 
+def _sum_of_products(
+    observed: Floats, t: Floats, π: Floats, fitted: float, φ: float
+) -> tuple[float, float, float]:
+    """Return Q = Σ_cells Σ_{i ≠ k} x_i x_k / t, its standard deviation, and its p-value.
+
+    x_i is the standardised indicator that a cell's member i is a row, and has the skewness γ. Q is
+    Pearson's statistic without each member's own square, so it suits cells of any size. A cell adds
+    0 to its mean, 2 (1 − 1/t) to its variance and (1 − 1/t) (8 (1 − 2/t) + 4γ² / t) to its third
+    moment. The p-value is that of a shifted χ² with those moments. `fitted` makes up for a fitted
+    π, and φ is the dispersion.
+    """
+    variances, others = t * π * (1 - π), np.maximum(1 - 1 / t, 0)
+    squares = observed * (1 - π) ** 2 + (t - observed) * π**2
+    Q = float(np.sum(((observed - t * π) ** 2 - squares) / variances)) + fitted
+    variance = 2 * others.sum() + 1e-9
+    third = others @ (8 * np.maximum(1 - 2 / t, 0) + 4 * (1 - 2 * π) ** 2 / variances) + 1e-9
+    df, undispersed = 8 * variance**3 / third**2, Q / φ - (1 - 1 / φ) * others.sum()
+    pvalue = chdtrc(df, df + undispersed * np.sqrt(2 * df / variance)) if undispersed > 1 else 1.0
+    return Q, φ * float(np.sqrt(variance)), float(pvalue)
+
+
 def _raked(observed: Floats, totals: Floats, sides: list[Ints]) -> tuple[Floats, float]:
     """Return each cell's chance of being a row, with log odds that add over the two sides.
 
@@ -141,9 +154,8 @@ def _raked(observed: Floats, totals: Floats, sides: list[Ints]) -> tuple[Floats,
     for side in sides * _RAKING_STEPS:
         π = odds / (1 + odds)
         rows, fitted, total = (np.bincount(side, part) for part in (observed, totals * π, totals))
-        odds *= ((rows + 1e-3) / (fitted + 1e-3) * (total - fitted + 1e-3) / (total - rows + 1e-3))[
-            side
-        ]
+        factors = (rows + 1e-3) / (fitted + 1e-3) * (total - fitted + 1e-3) / (total - rows + 1e-3)
+        odds *= factors[side]
     used = -1.0
     for side in sides:
         rows, total, cells = (

@@ -48,7 +48,7 @@ class Pooled:
 
     def _shown(self, y: float) -> str:
         value = self.codec.as_written(np.array([y]))[0]
-        return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+        return f"{value:.6g}" if isinstance(value, float | np.floating) and y % 1 else str(value)
 
     @cached_property
     def by_value(self) -> Cut:
@@ -87,10 +87,14 @@ class Pooled:
         for k, unit in enumerate(units, 1):
             error = np.abs(values - unit * np.round(values / unit))
             coarsest[(error <= 1e-4 * unit) & (error <= 2e-7 * np.abs(values))] = k
+        coarsest[values == 0] = len(units) + 1
         suffix = " s" * codec.is_time
-        yield cut(
-            coarsest, lambda k: f"a multiple of {units[k - 1]:g}{suffix}" if k else "unrounded"
-        )
+        names = [
+            "unrounded",
+            *(f"a multiple of {u:g}{suffix} and no rounder" for u in units),
+            "= 0",
+        ]
+        yield cut(coarsest, names.__getitem__)
         if codec.storage == "datetime":
             yield cut(values // DAY % 7, lambda k: f"on a {_WEEKDAYS[k]}")
             yield cut(values % DAY // 3600, lambda k: f"in hour {k}")

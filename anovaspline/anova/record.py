@@ -97,6 +97,8 @@ class Record:
         The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
     layout
         The names of the table's columns in order, if some of them were left out.
+    weighting
+        The names of its columns of counts and of weights.
     """
 
     codecs: tuple[Codec, ...]
@@ -119,6 +121,7 @@ class Record:
     diagnostics: Diagnostics
     copies: float
     layout: tuple[str, ...]
+    weighting: tuple[str | None, str | None]
 
     @cached_property
     def distribution(self) -> LogSpline:

@@ -52,6 +52,13 @@ class NominalAxis(Axis):
     def is_unseen(self, y: Floats) -> Bools:
         return (y == UNSEEN) & bool(self.unseen)
 
+    def log_widths(self, y: Floats) -> Floats:
+        """Rank an unseen label beside the rarest seen one, since it is one of many such."""
+        if not (unseen := self.is_unseen(y)).any():
+            return np.zeros(len(y))
+        rarest = self.log_base(self.cells(0).points).min()
+        return np.where(unseen, max(self.log_base(y[unseen][:1])[0] - rarest, 0), 0.0)
+
     @property
     def unseen_mass(self) -> float:
         return self.unseen

@@ -43,8 +43,8 @@ def storage_of(name: str, values: Any) -> tuple[Storage, str | None]:
     storage = _INFERRED.get(pd.api.types.infer_dtype(values), "text")
     if storage in ("text", "datetime") and (form := times.form_of(values)):
         return "datetime" if times.is_date(
-            values[0] if form == times.OBJECTS else form
-        ) else "timedelta", form
+            values[0]
+        ) or form != times.OBJECTS else "timedelta", form
     return storage, None
 
 
@@ -71,9 +71,9 @@ class Codec:
     ----------
     dtype, form
         The name of the column's type, if it had just one, and how it writes times as text.
-    unseen
-        The labels besides the levels that the column may hold, or `None` if it may hold any. They
-        become `UNSEEN`, and all others `UNKNOWN`.
+    categories
+        All those of a categorical type. One that is not a level becomes `UNSEEN`, as any other
+        label of an open column does. Other labels become `UNKNOWN`.
     precision
         How draws are rounded.
     """
@@ -84,8 +84,15 @@ class Codec:
     timezone: str | None = None
     dtype: str | None = None
     form: str | None = None
-    unseen: Sequence[Any] | None = ()
+    categories: Sequence[Any] = ()
     precision: Precision | None = None
+
+    @property
+    def unseen_labels(self) -> int:
+        """How many labels the column may hold besides its levels. Unknown ones count as one."""
+        if not isinstance(kind := self.kind, Categorical) or kind.other:
+            return 0
+        return 1 if kind.open else max(len(self.categories) - len(kind.levels or ()), 0)
 
     @property
     def is_time(self) -> bool:
@@ -128,7 +135,11 @@ class Codec:
                 labels = pd.Series(self.labels[:-1]).convert_dtypes().reindex(labels.index)
             values = labels.array.take(np.nan_to_num(y, nan=-1).astype(int), allow_fill=True)
             if self.storage in ("category", "ordered"):
-                return pd.Categorical(values, labels.dropna(), ordered=self.storage == "ordered")
+                return pd.Categorical(
+                    values,
+                    list(self.categories) or labels.dropna(),
+                    ordered=self.storage == "ordered",
+                )
             return as_array(pd.Series(values))
         if self.storage in ("datetime", "timedelta"):
             # NumPy keeps the unit, where pandas 2 would go through nanoseconds and overflow.
@@ -166,6 +177,13 @@ class Codec:
         if not self.precision:
             return y
         y = self.wrap(self.precision.applied(self.on_the_clock(y), rng))
+        if self.dtype in ("float32", "Float32"):  # The nearest such float may lie past an end.
+            single = y.astype(np.float32)
+            passed = (single > np.float64(self.precision.upper)) | (
+                single < np.float64(self.precision.lower)
+            )
+            inwards = np.where(single > y, -np.inf, np.inf).astype(np.float32)
+            return np.where(passed, np.nextafter(single, inwards), single).astype(float)
         if not self.timezone:
             return y
         clock = replace(self, timezone=None).decode(y)
@@ -185,11 +203,7 @@ class Codec:
             limit = _NANOSECOND_REACH if unit and unit[1] == "ns" else np.inf
             return self.decode(y.clip(-limit, limit)).as_unit(unit[1] if unit else "us")
         values = _to_int64(y) if self.storage == "integer" and not self.labels else self.decode(y)
-        if (
-            self.dtype in (None, "object", "category")
-            or None in self.labels
-            or OTHER in self.labels
-        ):
+        if not self.dtype or None in self.labels or OTHER in self.labels:
             return values
         if self.storage == "integer" and not self.labels:
             limits = np.iinfo(self.dtype.lower())
@@ -200,15 +214,13 @@ class Codec:
     def _positions(self) -> tuple[dict[Any, float], dict[str, float]]:
         """Each label's code, by value and as text, so that "3" from a file finds the level 3.0."""
         assert isinstance(self.kind, Categorical)
-        position = dict.fromkeys(self.unseen or (), UNSEEN)
+        position = dict.fromkeys(self.categories, UNSEEN)
         position |= {level: k for k, level in enumerate(self.kind.levels or ())}
         return position, {_spelling(level): k for level, k in position.items()}
 
     def _codes(self, values: Any, kind: Categorical) -> Floats:
         position, spelt = self._positions
-        unknown = (
-            len(kind.levels or ()) if kind.other else UNSEEN if self.unseen is None else UNKNOWN
-        )
+        unknown = len(kind.levels or ()) if kind.other else UNSEEN if kind.open else UNKNOWN
         empty = len(self.labels) - 1 if kind.missing_level else np.nan
         codes, labels = factorize(self.name, values)
         found = [position[v] if v in position else spelt.get(_spelling(v), unknown) for v in labels]
@@ -225,7 +237,9 @@ class Codec:
             series = ("<" + series.astype(str) + ">").where(series.notna()).astype(object)
         if self.storage == "datetime":
             expected = "a date, such as 2024-12-31"
-            parsed = times.seconds_since_epoch(series, self.timezone or "UTC")
+            parsed = times.seconds_since_epoch(
+                times.as_iso(series, self.form), self.timezone or "UTC"
+            )
         elif self.storage == "timedelta":
             expected = "a time of day, such as 08:30" if self.form else "a duration"
             parsed = times.seconds_of(series)
@@ -235,7 +249,8 @@ class Codec:
         if (bad := series[parsed.isna() & series.notna()]).size:
             raise DataError(
                 f"Column {self.name!r} holds {plain(values[bad.index[0]])!r}, which is not "
-                f"{expected}. Correct it, or leave the cell empty."
+                f"{expected}. Correct it, or leave the cell empty. A column of labels can be "
+                "declared asp.Categorical()."
             )
         return parsed.to_numpy(dtype=float, na_value=np.nan)
 

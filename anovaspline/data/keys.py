@@ -20,6 +20,9 @@ _KEY_SHARE, _TEXT_SHARE, _TEXT_WORDS = 0.5, 0.1, 5
 _NUMERIC_LABELS, _NUMERIC_SHARE = 20, 0.8
 _MISSING_TIES = 10  # Measurements that should tie so often fail to, by chance, once in 22,000.
 _KEY_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uid)$|^id[\W_])|[a-z](Id|ID)$")
+_AMOUNT = r"-?(?:[$€£¥] ?-?[\d.,]+|[\d.,]+ ?(?:%|[$€£¥]| [a-zA-Z]{1,3})|\d+,[\d.,]+)"
+_YEARS = (1500, 2200)  # Whole numbers between these are years, even if each has one row.
+_GAPS = 10  # The distance between neighbouring values is a mean over so many.
 _LOCAL_DATE = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}\b"
 
 
@@ -34,6 +37,8 @@ def why_not_labels(seen: Counter[Any]) -> str | None:
         return "free text" if len(once) > _TEXT_SHARE * rows else None
     if len(once) <= _KEY_SHARE * rows:
         return None
+    if np.mean([bool(re.fullmatch(_AMOUNT, text)) for text in once[:1000]]) > _NUMERIC_SHARE:
+        return f"made of amounts such as {once[0]!r}, which must first be converted to numbers"
     if re.match(_LOCAL_DATE, once[0]):
         return f"made of dates such as {once[0]!r}, which need pd.to_datetime first"
     return f"a key, with a value of its own in {'every row' if len(once) == rows else 'most rows'}"
@@ -75,14 +80,11 @@ def why_not_numbers(name: str, tally: Tally) -> str | None:
     average.
     """
     y = tally.values
-    if len(y) < 2 * _FEWEST_ROWS or tally.counts.max() > 1 or (y % 1).any():
+    if len(y) < 2 * _GAPS or tally.counts.max() > 1 or (y % 1).any():
         return None
-    ties = (
-        np.sum(_FEWEST_ROWS / (y[_FEWEST_ROWS:] - y[:-_FEWEST_ROWS]))
-        * len(y)
-        / (len(y) - _FEWEST_ROWS)
-        / 2
-    )
+    if _YEARS[0] <= y[0] and y[-1] <= _YEARS[1] and not _KEY_NAME.search(name):
+        return None
+    ties = len(y) / 2 * np.mean(_GAPS / (y[_GAPS:] - y[:-_GAPS]))  # Each tie has two rows.
     if ties >= _MISSING_TIES or _KEY_NAME.search(name):
         return f"a key, which numbers the rows from {y[0]:.0f} to {y[-1]:.0f}"
     return None

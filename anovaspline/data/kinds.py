@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from numbers import Real
 from typing import Any, TypeAlias
@@ -76,6 +76,9 @@ class Categorical:
     ordered
         Whether effects are smoothed along the order of the levels. `None` follows the column's
         type.
+    open
+        Whether there may be other labels than the `levels`. A fit adds those that it sees, and
+        leaves some mass for the rest.
     """
 
     levels: Sequence[Any] | None = None
@@ -83,6 +86,7 @@ class Categorical:
     other: bool = False
     missing_level: bool = False
     ordered: bool | None = None
+    open: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.levels is not None:

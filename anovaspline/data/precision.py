@@ -3,14 +3,14 @@
 A density cannot hold these, since a grid has no length. So they are applied to finished draws.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from anovaspline.arrays import Floats
 from anovaspline.data.calendar import Calendar
 
-_NEAR = 0.02  # A value within this share of a unit from a known value is that value.
+NEAR = 0.02  # A value within this share of a unit from a point of the grid lies on it.
 _MOST_DECIMALS = 15
 
 
@@ -48,14 +48,14 @@ class Precision:
         is for a tenth that was once stored in single precision.
     """
 
-    units: Floats
-    shares: Floats
-    magnitudes: Floats
-    origin: float
     lower: float
     upper: float
     atoms: Floats
-    known: Floats
+    units: Floats = field(default_factory=lambda: np.zeros(1))
+    origin: float = 0.0
+    magnitudes: Floats = field(default_factory=lambda: np.empty(0))
+    shares: Floats = field(default_factory=lambda: np.ones((1, 1)))
+    known: Floats = field(default_factory=lambda: np.empty(0))
     calendar: Calendar | None = None
     repeats: Repeats | None = None
 
@@ -81,7 +81,7 @@ class Precision:
             unit = self.units[(rng.random((len(y), 1)) > passed).sum(axis=1)]
         step = np.where(unit > 0, unit, 1)
         least, most = ((end - self.origin) / step for end in (self.lower, self.upper))
-        k = np.round((y - self.origin) / step).clip(np.ceil(least - _NEAR), np.floor(most + _NEAR))
+        k = np.round((y - self.origin) / step).clip(np.ceil(least - NEAR), np.floor(most + NEAR))
         # 3 · 0.1 is not the float that is written 0.3, but rounding to decimals gives that one.
         grid = np.r_[self.units, self.origin]
         exact = (d for d in range(_MOST_DECIMALS) if np.array_equal(grid.round(d), grid))
@@ -90,5 +90,5 @@ class Precision:
             on_grid = on_grid.round(decimals)
         if len(self.known):
             nearest = self.known[np.searchsorted((self.known[1:] + self.known[:-1]) / 2, on_grid)]
-            on_grid = np.where(np.abs(nearest - on_grid) < _NEAR * step, nearest, on_grid)
+            on_grid = np.where(np.abs(nearest - on_grid) < NEAR * step, nearest, on_grid)
         return np.where(unit > 0, on_grid, y).clip(self.lower, self.upper) + 0.0  # Not −0.0.

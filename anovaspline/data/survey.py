@@ -1,5 +1,6 @@
 """The first pass over a table: each column's storage, empty cells and labels."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,12 +15,14 @@ from anovaspline.data import keys, times
 from anovaspline.data.encoding import Codec, Storage, factorize, storage_of
 from anovaspline.data.kinds import Categorical, Continuous, Kind, plain
 from anovaspline.data.levels import merge_levels
-from anovaspline.data.sources import Chunk, Source, length
+from anovaspline.data.sources import Chunk, Source, as_chunk, length
 from anovaspline.errors import DataError, TooLargeError
+from anovaspline.terms import check_names
 
 MAX_LEVELS = 1000  # Of a column's labels, so many are told apart in its interactions.
 _DROPPED_ONE_IN = 5  # Dropping rows can bias a fit, so to drop more than a fifth takes consent.
 RARE = 5  # A level with fewer rows than this is pooled under other=True, and hints at unseen ones.
+_PLAIN_TYPE = re.compile(r"(?i:u?int|float)\d+|bool(ean)?|str(ing)?|\w+64\[.*")  # Draws take these.
 _LABELLED = {"boolean", "text", "category", "ordered"}
 LEAVE_OUT = "Leave it out: drop it from the table (--drop on the command line)"
 
@@ -48,6 +51,17 @@ class Weighting:
             return np.broadcast_to(1.0, (3, length(chunk)))
         c, w = self.multipliers(chunk)
         return np.stack([c, c * w, c * w * w])
+
+
+def multiplier_of(rows: Any, n: int, stated: Any, fitted: str | None) -> Floats:
+    """Return the counts or the weights of n rows: as `stated`, or else in the `fitted` column."""
+    columns = as_chunk(rows) if hasattr(rows, "columns") or isinstance(rows, Mapping) else {}
+    if np.ndim(stated):
+        return _multiplier(as_chunk({"the rows": np.empty(n), "the array": stated}), "the array")
+    if stated is not None:
+        check_names([str(stated)], list(columns), "counts= or weights=")
+    name = fitted if stated is None else str(stated)
+    return _multiplier(columns, name) if name in columns else np.ones(n)
 
 
 def _multiplier(chunk: Chunk, name: str | None) -> Floats:
@@ -104,6 +118,14 @@ class Profile:
             listings,
             zone,
         )
+
+    def with_times(self) -> "Profile":
+        """Return the profile of times, if the whole column's labels turn out to be such."""
+        if self.storages != {"text"} or not (
+            form := times.form_of_labels(list(self.all_labels or "?"))
+        ):
+            return self
+        return Profile(frozenset(["datetime" if "%" in form else "timedelta"]), forms=(form,))
 
     def merge(self, other: "Profile") -> "Profile":
         def total(a: Counter[Any] | None, b: Counter[Any] | None) -> Counter[Any] | None:
@@ -181,7 +203,11 @@ def _counted(codes: Ints, labels: list[Any], counts: Floats) -> Counter[Any]:
 
 def survey(source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting) -> Survey:
     """Pass over the rows of the columns that have these declared kinds."""
-    return source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
+    found = source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
+    columns = found.columns.items()
+    return replace(
+        found, columns={name: p if kinds[name] else p.with_times() for name, p in columns}
+    )
 
 
 def check_empty_cells(found: Survey, missing: str) -> None:
@@ -204,13 +230,16 @@ def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
     if len(storages) > 1 and storages != {"float", "integer"}:
         raise DataError(f"Column {name!r} mixes {sorted(storages)} values. Give it one type.")
     storage = min(storages)  # Floats and integers together are floats.
-    dtype = (
-        min(profile.dtypes)
-        if len(profile.dtypes) == 1 and not storages & {"category", "ordered"}
-        else None
-    )
+    dtype = min(profile.dtypes) if len(profile.dtypes) == 1 else ""
     form = times.fullest(list(profile.forms)) if profile.forms else None
-    codec = Codec(name, kind or Continuous(), storage, profile.zone, dtype, form)
+    codec = Codec(
+        name,
+        kind or Continuous(),
+        storage,
+        profile.zone,
+        dtype if _PLAIN_TYPE.fullmatch(dtype) else None,
+        form,
+    )
     if profile.labels is None:
         return codec
     return _with_levels(codec, kind if isinstance(kind, Categorical) else Categorical(), profile)
@@ -218,7 +247,7 @@ def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
 
 def _with_levels(codec: Codec, kind: Categorical, profile: Profile) -> Codec:
     """Return a codec of labels, whose levels are those declared or else those seen."""
-    name, seen, unseen = codec.name, profile.labels or Counter(), codec.unseen
+    name, seen, categories = codec.name, profile.labels or Counter(), list[Any]()
     if codec.storage == "ordered" and kind.ordered is None:
         kind = replace(kind, ordered=True)
     if kind.levels is None:
@@ -235,18 +264,21 @@ def _with_levels(codec: Codec, kind: Categorical, profile: Profile) -> Codec:
             common = {v for v in ranked if seen[v] >= RARE} or set(ranked[:1])
             levels = [v for v in levels if v in common]
         elif order:
-            unseen = tuple(level for level in order if level not in seen)
+            categories = order
         elif codec.storage != "boolean" and levels:
             # A rare label suggests that there are more, and so does one in an incomplete row alone.
             rare = min(seen.values()) < RARE or len(profile.all_labels or ()) > len(seen)
-            unseen = None if rare else ()
+            kind = replace(kind, open=kind.open or rare)
         if not levels:
             raise DataError(f"Column {name!r} is empty. {LEAVE_OUT}.")
         kind = replace(kind, levels=levels)
+    elif kind.open:
+        new = sorted(seen.keys() - set(kind.levels), key=lambda v: (isinstance(v, str), v))
+        kind = replace(kind, levels=[*kind.levels, *new])
     limit = MAX_LEVELS if kind.ordered else keys.MAX_LABELS
     if len(kind.levels or ()) > limit:
         raise TooLargeError(
             f"Column {name!r} has over {limit:,} {'ordered ' * bool(kind.ordered)}levels. "
             f"{LEAVE_OUT}, or pool rare levels with asp.Categorical(other=True)."
         )
-    return replace(codec, kind=kind, unseen=unseen)
+    return replace(codec, kind=kind, categories=tuple(categories))

@@ -1,15 +1,18 @@
 """Dates and times of day: as seconds, and as the text or the objects in which a table holds them.
 
 A column's *form* says how it writes them. It is `OBJECTS` for Python's own dates or times of day,
-and otherwise one of its cells, such as ``2024-12-31 08:30`` or ``08:30:00``, to be imitated.
+and for ISO 8601 one of its cells, such as ``2024-12-31 08:30`` or ``08:30:00``, to be imitated. For
+other dates it has the codes of `strftime`.
 """
 
 import re
+import warnings
 from datetime import date, datetime, time, timezone
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from anovaspline.arrays import Floats
 
@@ -21,16 +24,46 @@ _ISO_DATE = re.compile(
     rf"(\d{{4}}([-/])[01]\d\2[0-3]\d(?:([T ]){_CLOCK})?)( ?(?:Z|[+-]\d\d:?\d*))?"
 )
 _JUDGED_CELLS = 100  # Text holds times if most of its first so many cells are times.
+_FEW_LABELS = 20
 _NANOSECOND_YEARS = range(1678, 2262)  # The whole years that 64 bits of nanoseconds reach.
 
 
 def form_of(values: Any) -> str | None:
-    """Return the form of a column of Python objects or text, with no empty cell, if it has one."""
+    """Return the form of some Python objects or ISO dates, none of them empty, if they are such."""
     cells = list(values[:_JUDGED_CELLS])
     if type(cells[0]) in (date, time):
         return OBJECTS
-    times = [c for c in cells if isinstance(c, str) and (is_date(c) or re.fullmatch(_CLOCK, c))]
-    return fullest(times) if 2 * len(times) > len(cells) else None
+    dates = [cell for cell in cells if isinstance(cell, str) and is_date(cell)]
+    return fullest(dates) if 2 * len(dates) > len(cells) else None
+
+
+def form_of_labels(labels: list[Any]) -> str | None:
+    """Return the form of a whole column's distinct labels, if they are times of day or other dates.
+
+    A few labels are times only if all of them are. Dates must be many, and their order of day and
+    month must be the only one that fits.
+    """
+    text = pd.Series(labels, dtype=object).astype(str)
+    clock = text[text.str.fullmatch(_CLOCK)]
+    if len(clock) == len(text) or len(clock) > max(_FEW_LABELS, len(text) / 2):
+        return fullest(clock.tolist())
+    if len(text) <= _FEW_LABELS or not re.search(r"\b[12]\d{3}\b", text[0]):
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {
+            guess_datetime_format(cell, first) for cell in text[:3] for first in (False, True)
+        }
+    dated = [form for form in guesses if form and re.search("%[mbB]", form) and "%z" not in form]
+    fitting = [f for f in dated if pd.to_datetime(text, format=f, errors="coerce").notna().all()]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def as_iso(cells: pd.Series, form: str | None) -> pd.Series:
+    """Return cells with any dates of a form with codes, such as ``%d/%m/%Y``, as ISO 8601 text."""
+    if not form or "%" not in form or cells.dtype.kind == "M":
+        return cells
+    parsed = pd.to_datetime(cells.astype(str), format=form, errors="coerce")
+    return cells.astype(object).where(parsed.isna(), parsed.astype(str))
 
 
 def fullest(forms: list[str]) -> str:
@@ -88,6 +121,8 @@ def write_dates(moments: Any, form: str) -> Any:
     """Return a pandas array of dates and times as objects or text in some form."""
     if form == OBJECTS:
         return np.asarray(moments.date)
+    if "%" in form:
+        return np.asarray(moments.strftime(form), dtype=object)
     parts = _ISO_DATE.fullmatch(form)
     assert parts is not None
     length = len(parts[1]) + bool(re.search(r"[T ]\d:", form))

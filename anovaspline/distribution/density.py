@@ -123,10 +123,8 @@ class Density:
             j = self._index.get(str(key))
             if j is not None and (empty := np.isnan(known.values[j])).any():
                 codec, column = self.codecs[j], table[key]
-                if (
-                    codec.form and column.dtype.kind in "Mm"
-                ):  # These rows do not hold times as text.
-                    codec = replace(codec, form=None)
+                if column.dtype.kind in "Mm":  # These rows do not hold their times as text.
+                    codec = replace(codec, form=None, dtype=str(column.dtype))
                 filled = pd.Series(codec.as_written(codec.rounded(drawn[j], rng)), table.index)
                 if isinstance(column.dtype, pd.CategoricalDtype):
                     filled = filled.astype(object)

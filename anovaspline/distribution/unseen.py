@@ -5,6 +5,7 @@ probability that the axis gives it, and is then integrated out as an empty cell 
 given, it is taken to be like one of the known levels, each with the same chance.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from anovaspline.arrays import Bools, Floats
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal
 
-_STAND_INS = 64  # So many levels, or combinations of them, are averaged over.
+_STAND_INS = 256  # At most so many levels, or combinations of them, are averaged over.
 
 
 class WithUnseen(Distribution):
@@ -44,18 +45,19 @@ class WithUnseen(Distribution):
         """
         unseen = self._unseen(rows, self.given)
         novel = np.any([np.zeros(len(rows), dtype=bool), *unseen.values()], axis=0)
-        copies = rows[np.repeat(np.flatnonzero(novel), _STAND_INS)]
+        count = min(math.prod(len(self.axes[j].atoms) for j in unseen), _STAND_INS)
+        copies = rows[np.repeat(np.flatnonzero(novel), count)]
         for j, mask in unseen.items():
-            levels = self.axes[j].atoms
-            spread = levels[((np.arange(_STAND_INS) + 0.5) / _STAND_INS * len(levels)).astype(int)]
-            shuffled = np.tile(np.random.default_rng(j).permutation(spread), novel.sum())
-            np.copyto(copies.values[j], shuffled, where=np.repeat(mask[novel], _STAND_INS))
+            levels = np.resize(np.random.default_rng(j).permutation(self.axes[j].atoms), count)
+            np.copyto(
+                copies.values[j], np.tile(levels, novel.sum()), where=np.repeat(mask[novel], count)
+            )
         if not unseen:
-            return novel, copies, np.empty((0, _STAND_INS))
+            return novel, copies, np.empty((0, 1))
         logs = self.seen.log_integral(copies) - self.seen.log_integral(
             copies.without(self.modelled)
         )
-        return novel, copies, logs.reshape(-1, _STAND_INS)
+        return novel, copies, logs.reshape(-1, count)
 
     def log_integral(self, rows: Observations) -> Floats:
         known = self._emptied(rows)
@@ -63,7 +65,7 @@ class WithUnseen(Distribution):
         values = np.empty(len(rows))
         values[~novel] = self.seen.log_integral(known[~novel] if novel.any() else known)
         if novel.any():
-            values[novel] = logsumexp(logs, axis=1) - np.log(_STAND_INS)
+            values[novel] = logsumexp(logs, axis=1) - np.log(logs.shape[1])
         for j, mask in self._unseen(rows, self.modelled).items():
             values[mask] += self.axes[j].log_base(rows.values[j, mask])
         return values
@@ -73,8 +75,10 @@ class WithUnseen(Distribution):
         novel, copies, logs = self._stand_ins(rows)
         if not novel.any():
             return self.seen.draw(rows, repeats, rng)
-        noise = rng.gumbel(size=(len(logs), repeats, _STAND_INS))
-        picks = (logs[:, None] + noise).argmax(axis=2) + _STAND_INS * np.arange(len(logs))[:, None]
+        noise = rng.gumbel(size=(len(logs), repeats, logs.shape[1]))
+        picks = (logs[:, None] + noise).argmax(axis=2) + logs.shape[1] * np.arange(len(logs))[
+            :, None
+        ]
         y, drawn = np.repeat(rows.values, repeats, axis=1), np.repeat(novel, repeats)
         given = y[self.given]
         y[:, drawn] = copies.values[:, picks.ravel()]
@@ -87,19 +91,25 @@ class WithUnseen(Distribution):
         novel, copies, logs = self._stand_ins(rows)
         marginal = self.seen.marginal(j, rows, alone)
         for k, i in enumerate(np.flatnonzero(novel)):
-            parts = self.seen.marginal(j, copies[k * _STAND_INS : (k + 1) * _STAND_INS], alone)
+            parts = self.seen.marginal(
+                j, copies[k * logs.shape[1] : (k + 1) * logs.shape[1]], alone
+            )
             marginal.probabilities[i] = softmax(logs[k]) @ parts.probabilities
         return marginal
 
-    def _for(self, rows: Observations) -> Distribution:
-        """Return the distribution whose functionals suit the rows: exact ones, unless it mixes."""
-        return super() if self._unseen(rows, self.given) else self.seen  # type: ignore[return-value]
+    # The functionals are exact, unless they mix over an unseen label and must come from draws.
 
     def probability(self, rows: Observations) -> Floats:
-        return self._for(rows).probability(self._emptied(rows))
+        if self._unseen(rows, self.given):
+            return super().probability(self._emptied(rows))
+        return self.seen.probability(self._emptied(rows))
 
     def moments(self, row: Observations, columns: Sequence[int]) -> tuple[Floats, Floats]:
-        return self._for(row).moments(self._emptied(row), columns)
+        if self._unseen(row, self.given):
+            return super().moments(self._emptied(row), columns)
+        return self.seen.moments(self._emptied(row), columns)
 
     def divergence(self, row: Observations, columns: Sequence[int]) -> float:
-        return self._for(row).divergence(self._emptied(row), columns)
+        if self._unseen(row, self.given):
+            return super().divergence(self._emptied(row), columns)
+        return self.seen.divergence(self._emptied(row), columns)

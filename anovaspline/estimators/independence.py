@@ -26,6 +26,8 @@ _MOST_JUMPS = 4  # Each costs a refit.
 _JUMP_STATISTIC = 10  # A false jump costs only time, since any function of a given column is given.
 _SMOOTH_FUNCTIONS = 4  # Those that a new pair starts with.
 
+_Test = tuple[float, float, int]  # A χ², its df, and the number of rivals that it is the best of.
+
 
 @dataclass(frozen=True)
 class IndependenceTest:
@@ -47,7 +49,7 @@ def independence_test(
     only as a product (Shah and Peters, 2020). So no choice that the fits make is biased by the
     dependence under test.
 
-    A label with over ten levels is tested level by level, against the other column's residuals.
+    A label of over 13 levels is also tested level by level, and the p-value is then conservative.
 
     The residuals' products are averaged over all rows, so a dependence that reverses between
     strata of the given columns can cancel. A triple in `fit` finds that.
@@ -69,12 +71,6 @@ def independence_test(
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.
     rank = 2 if sample.n < 200 else 3 if sample.n < 5000 else 4
-    many = [k for k, c in enumerate(codecs) if c.name in (a, b) and has_many_levels(c)]
-    if many:
-        response = b if codecs[many[0]].name == a else a
-        return _by_level(
-            table, response, codecs[many[0]].name, given, sample, rank, seed, len(many) > 1
-        )
     first, second = (_residuals(table, name, given, sample, rank, seed) for name in (a, b))
     if first is None or second is None:
         return IndependenceTest(0.0, 0, 1.0)
@@ -85,44 +81,36 @@ def independence_test(
         float(chi_squares([first, second], sample, np.arange(df), observed).sum())
         for observed in (BERNSTEIN, 0.0)
     )
-    return IndependenceTest(statistic, df, float(chdtrc(df, statistic)))
-
-
-def _by_level(
-    table: dict[str, Any],
-    name: str,
-    label: str,
-    given: tuple[str, ...],
-    sample: Sample,
-    rank: int,
-    seed: int,
-    both: bool,
-) -> IndependenceTest:
-    """Test one column's residuals within each level of a `label`, by the search's two tests.
-
-    If `both` have many levels, the column's rows are compared with draws from its fit instead.
-    """
-    if both:
-        columns = {key: table[key] for key in (name, label, *given)}
-        fitted = _conditional_fit(columns, given, sample, seed, exclude=[(name, label)])
-        y = np.array([column.codec.encode(columns[column.codec.name]) for column in fitted.columns])
-        overall, worst = GroupTests(
-            Residuals(fitted.maximum.estimate, replace(sample, y=y))
-        ).scores((0, 1))
-        tests = [
-            (score.statistics[-1], score.dimensions[-1], score.rivals) for score in (overall, worst)
-        ]
-    elif (residuals := _residuals(table, name, given, sample, rank, seed)) is None:
-        return IndependenceTest(0.0, 0, 1.0)
-    else:
-        width, levels = residuals.values.shape[1], pd.factorize(table[label])[0]
-        excess, df, each = group_statistics(levels, [residuals], sample, np.arange(width))
-        total = max(df.sum(), 1)
-        tests = [(total + excess.sum(), total, 1), (each.sum(axis=1).max(), width, len(each))]
+    tests: list[_Test] = [(statistic, df, 1)]
+    # The residuals tell apart only the commonest levels. The rest are tested level by level.
+    many = [c.name for c in codecs if has_many_levels(c) and len(c.labels) > MOST_FUNCTIONS + 1]
+    if a in many and b in many:
+        tests += _by_cell({key: table[key] for key in (a, b, *given)}, sample, seed)
+    elif a in many or b in many:
+        tests += (
+            _by_level(table[a], second, sample) if a in many else _by_level(table[b], first, sample)
+        )
     pvalue, statistic, df = min((rivals * chdtrc(df, max(x, 0)), x, df) for x, df, rivals in tests)
-    return IndependenceTest(
-        max(float(statistic), 0.0), round(df), min(float(len(tests) * pvalue), 1.0)
+    return IndependenceTest(float(statistic), round(df), min(float(len(tests) * pvalue), 1.0))
+
+
+def _by_level(labels: Any, residuals: ScoreFactor, sample: Sample) -> list[_Test]:
+    """Return the search's two tests of one column's residuals within each level of another."""
+    width = residuals.values.shape[1]
+    excess, df, each = group_statistics(
+        pd.factorize(labels)[0], [residuals], sample, np.arange(width)
     )
+    total = max(df.sum(), 1)
+    return [(total + excess.sum(), total, 1), (each.sum(axis=1).max(), width, len(each))]
+
+
+def _by_cell(columns: dict[str, Any], sample: Sample, seed: int) -> list[_Test]:
+    """Return the same for the first two columns, against draws of the first given the rest."""
+    a, b, *given = columns
+    fitted = _conditional_fit(columns, given, sample, seed, exclude=[(a, b)])
+    y = np.array([column.codec.encode(columns[column.codec.name]) for column in fitted.columns])
+    scores = GroupTests(Residuals(fitted.maximum.estimate, replace(sample, y=y))).scores((0, 1))
+    return [(score.statistics[-1], score.dimensions[-1], score.rivals) for score in scores]
 
 
 def _conditional_fit(
@@ -153,7 +141,9 @@ def _residuals(
         others = list(columns)[1:]
         fitted = _conditional_fit(columns, others, sample, seed)
         estimate, codecs = fitted.maximum.estimate, [column.codec for column in fitted.columns]
-        if not (width := min(estimate.space.axes[0].starting_rank(2, rank), MOST_FUNCTIONS)):
+        if not (
+            width := min(estimate.space.axes[0].ungrouped().starting_rank(2, rank), MOST_FUNCTIONS)
+        ):
             return None
         y = [codec.encode(columns[codec.name]) for codec in codecs]
         G = {j: axis.features(y[j])[1] for j, axis in enumerate(estimate.space.axes)}

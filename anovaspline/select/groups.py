@@ -13,6 +13,7 @@ The residuals are those of a modelled column that is not a grouping one. If the 
 rows are compared with draws from the fit, and the residual says which of the two a row is.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -30,6 +31,7 @@ from anovaspline.space.design import Subset
 # The draws to compare with: so many for each row, which adds an eighth to a test's variance, but
 # no more in all than a large table needs.
 _DRAWS_PER_ROW, _MOST_DRAWS = 8, 1 << 16
+_ROWS_PER_CELL = 5  # With fewer, a triple of two grouping columns costs much and shows nothing.
 _MOST_PRODUCTS = 24  # Of a triple's functions in one group, whose cost is the square of that.
 
 
@@ -109,10 +111,13 @@ class GroupTests:
         return self._responses[j]
 
     def scores(self, term: Subset) -> list[Score]:
-        """Return both tests of one absent term, or none if a column of it is constant."""
+        """Return both tests of one absent term, or none if it has too few values or rows."""
         residuals, order = self.residuals, len(term)
         others = [j for j in term if j not in self.levels]
         if not set(others) <= set(residuals.columns):
+            return []
+        cells = math.prod(self.space.axes[j].size for j in term if j in self.levels)
+        if order > 2 and len(others) < 2 and self.sample.n < _ROWS_PER_CELL * cells:
             return []
         widths = {j: [residuals.width(j, rank) for rank in RANKS[order]] for j in others}
         if responses := [j for j in others if j in residuals.modelled]:

@@ -76,16 +76,20 @@ class ScoreFactor:
 
         They are made uncorrelated under the fit, with variance 1 on average over the rows.
         """
-        rule = estimate.space.axes[j].rule(estimate.sizes[j])
+        axis = estimate.space.axes[j]
+        rule = axis.rule(estimate.sizes[j])
         p, _ = FullConditional.of(estimate.space, estimate.θ, j, G, len(sample.weights)).on(rule)
-        at_nodes = rule.features[1][:, :width]
+        at_nodes, at_rows = rule.features[1][:, :width], G[j][:, :width]
+        if axis.is_grouping:  # Its functions are then the contrasts of its commonest levels.
+            at_nodes = axis.ungrouped().rule(0).features[1][:, :width]
+            at_rows = G[j] @ at_nodes
         means = p @ at_nodes
         shares = sample.weights / sample.n
         second = (at_nodes.T * (shares @ p)) @ at_nodes
         root = _whitening(second - (means.T * shares) @ means, np.trace(second)).T
         means = means @ root
         variances = p @ _packed_products(at_nodes @ root) - _packed_products(means)
-        return cls(G[j][:, :width] @ root - means, variances)
+        return cls(at_rows @ root - means, variances)
 
     def first(self, k: int) -> "ScoreFactor":
         """The first k functions of a residual."""

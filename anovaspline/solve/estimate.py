@@ -46,6 +46,8 @@ class Estimate:
     scales
         For each grouped interaction whose λ was chosen, a factor on λ for each level or function
         along each of its axes. A coefficient takes the product of its factors.
+    centres
+        For a pair of grouping columns, the coefficients towards which the penalty pulls, if not 0.
     proposal
         The coefficients of a model with a small junction tree, from which Monte Carlo runs start.
         Zeros, which an exact fit keeps, are the product of the base measures.
@@ -58,6 +60,7 @@ class Estimate:
     sizes: dict[int, int]
     shrinkage: dict[Subset, float] = field(default_factory=dict)
     scales: dict[Subset, Scales] = field(default_factory=dict)
+    centres: dict[Subset, Floats] = field(default_factory=dict)
     iterations: int = 0
 
     @classmethod
@@ -83,6 +86,7 @@ class Estimate:
             smoothing=smoothing,
             sizes={j: max(size, needed[j]) for j, size in self.sizes.items()},
             shrinkage={s: added for s, added in self.shrinkage.items() if s in space.ranks},
+            centres={s: centre for s, centre in self.centres.items() if s in space.ranks},
             scales={  # A new function starts with the factor of the one before it.
                 s: tuple(ω.take(range(k), mode="clip") for ω, k in zip(old, ranks[s], strict=True))
                 for s, old in self.scales.items()
@@ -99,6 +103,32 @@ class Estimate:
     def with_smoothing_of(self, other: "Estimate") -> "Estimate":
         """Return the estimate with the λ's and scales of another on the same space."""
         return replace(self, smoothing=other.smoothing, scales=other.scales)
+
+    def departure(self, θ: Floats) -> Floats:
+        """Return some coefficients less the penalty's centre."""
+        if not self.centres:
+            return θ
+        departure = θ.copy()
+        for s, centre in self.centres.items():
+            departure[self.space.slices[s]] -= centre
+        return departure
+
+    def recentred(self, mean: Floats) -> "Estimate":
+        """Return the estimate with each pair of grouping columns shrunk to marginal independence.
+
+        Two independent labels that both shift a number are strongly dependent given that number,
+        in more cells than the rows could fit. Shrinking those cells to 0 would hold back the
+        shifts. So the centre moves until a cell's departure from it is log P(a, b) / P(a) P(b),
+        where `mean` is E[B]. Where the two have no other neighbour, that is the term itself.
+        """
+        space, centres = self.space, {}
+        for s in space.grouped:
+            crossed = len(s) == 2 and s == space.grouping(s) and self.sizes.keys() >= set(s)
+            if crossed and space.neighbours(s[:1]) & space.neighbours(s[1:]):
+                P = space.block(mean, s) + 1e-300
+                association = np.log(np.maximum(P / np.outer(P.sum(axis=1), P.sum(axis=0)), 1e-12))
+                centres[s] = self.θ[space.slices[s]] - association.ravel()
+        return replace(self, centres=centres) if centres or self.centres else self
 
     def worth(self, nats_per_row: float, n: float) -> float:
         """Return the gain that is worth another step: less for a small model, which is quick."""

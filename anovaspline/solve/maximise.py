@@ -59,11 +59,12 @@ class PenalisedLikelihood(newton.Objective):
 
     @cached_property
     def value(self) -> float:
-        return self.expansion.value - float(self.θ @ (self.estimate.precision * self.θ)) / 2
+        departure = self.estimate.departure(self.θ)
+        return self.expansion.value - float(departure @ (self.estimate.precision * departure)) / 2
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.expansion.gradient - self.estimate.precision * self.θ
+        return self.expansion.gradient - self.estimate.precision * self.estimate.departure(self.θ)
 
     @cached_property
     def _information(self) -> list[Clique]:
@@ -186,7 +187,9 @@ class _Ascent:
         tuned, gain = start.estimate, 0.0
         if len(self.gains) < self.tuned:
             edfs, space = start.edf(), start.estimate.space
-            tuned, gain = self.smoother.update(start.estimate, start.θ + step.direction, edfs)
+            tuned, gain = self.smoother.update(
+                start.estimate, start.estimate.departure(start.θ + step.direction), edfs
+            )
             gain -= _LEFT_IN_GROUPS * sum(edfs[space.slices[s]].sum() for s in space.grouped)
         self.gains.append(
             step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
@@ -208,6 +211,8 @@ class _Ascent:
             return None
         if step.length >= _SHORT_STEP:
             estimate = estimate.with_smoothing_of(tuned)
+        if len(self.gains) < self.tuned and estimate.space.grouped:
+            estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
         self.unchecked += step.length * step.slope / 2

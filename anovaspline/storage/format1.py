@@ -84,6 +84,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "selection": record["selection"],
         "diagnostics": record["diagnostics"],
         "left_out": {},
+        "weighting": [None, None],
         "layout": [],
     }
 
@@ -107,7 +108,10 @@ def _plain(tree: Any) -> Any:
 
 def _encoding(codec: dict[str, Any]) -> dict[str, Any]:
     """Give a column the precision that format 1 knew of: whole days, or whole numbers."""
-    kind, precision = {"lower": None, "upper": None, "ordered": None} | codec["kind"], None
+    kind, precision = (
+        {"lower": None, "upper": None, "ordered": None, "open": False} | codec["kind"],
+        None,
+    )
     if codec["whole_days"] or (codec["storage"] == "integer" and kind["type"] != "categorical"):
         precision = dict.fromkeys(["magnitudes", "atoms", "known"], np.empty(0)) | {
             "type": "precision",
@@ -119,7 +123,13 @@ def _encoding(codec: dict[str, Any]) -> dict[str, Any]:
             "calendar": None,
             "repeats": None,
         }
-    return codec | {"kind": kind, "dtype": None, "form": None, "unseen": [], "precision": precision}
+    return codec | {
+        "kind": kind,
+        "dtype": None,
+        "form": None,
+        "categories": [],
+        "precision": precision,
+    }
 
 
 def _axis(axis: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ _SPLINES = f"{_AXIS} base_measure=measure coordinate basis breaks adaptive perio
 _LABELS = "pool unseen unseen_labels"
 _TAILS = "left_tail=left right_tail=right"
 _NODES: dict[str, tuple[type, str]] = {
-    "encoding": (Codec, "name kind storage time_zone=timezone dtype form unseen precision"),
+    "encoding": (Codec, "name kind storage time_zone=timezone dtype form categories precision"),
     "precision": (
         Precision,
         "units shares magnitudes origin lower upper atoms known calendar repeats",
@@ -54,7 +54,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "repeats": (Repeats, "values cuts share"),
     "calendar": (Calendar, "day months weekdays hours"),
     "continuous": (Continuous, "lower upper basis partition transform atoms"),
-    "categorical": (Categorical, "levels other missing_level ordered"),
+    "categorical": (Categorical, "levels other missing_level ordered open"),
     "discrete": (Discrete, "lower upper"),
     "periodic": (Periodic, "period start"),
     "nominal axis": (NominalAxis, f"{_AXIS} {_LABELS}"),
@@ -145,6 +145,7 @@ def to_tree(record: Record) -> Tree:
         "selection": record.selection.to_dict("list"),
         "diagnostics": _written(record.diagnostics),
         "left_out": record.diagnostics.left_out,
+        "weighting": list(record.weighting),
         "layout": list(record.layout),
     }
 
@@ -231,6 +232,7 @@ def from_tree(tree: Tree) -> Record:
         n=tree["effective_rows"],
         n_rows=tree["rows"],
         copies=tree["copies"],
+        weighting=tuple(tree["weighting"]),
         layout=tuple(tree["layout"]),
         loglik=tree["loglik"],
         margins=of_columns("margin"),

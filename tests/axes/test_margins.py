@@ -111,7 +111,9 @@ def test_variances_match_a_dense_inverse():
 @pytest.mark.parametrize("index", [0.5, 1.5, 3])
 def test_tail_index_of_a_pareto(index):
     t = np.log(draw(stats.pareto(index), 200_000).values)
-    assert margins.tail_index(t)[0] == pytest.approx(index, rel=0.12)  # Three standard errors.
+    estimate, lightest = margins.tail_index(t)
+    assert estimate == pytest.approx(index, rel=0.12)  # Three standard errors.
+    assert 0.88 * index < lightest < 1.25 * index
 
 
 @pytest.mark.parametrize("truth", [stats.norm(), stats.uniform(), stats.expon()])

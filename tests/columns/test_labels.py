@@ -219,3 +219,43 @@ def test_many_classes_given_a_number(rng):
 def test_monte_carlo_says_that_it_pools_levels(rng):
     model = asp.fit(level_means(rng, 400, 1200)[1], "g*x", integration="monte-carlo")
     assert any("tell apart only" in note for note in model.diagnostics.notes)
+
+
+def test_two_independent_labels_that_both_shift_a_number(rng):
+    (a, b), (u, v) = (
+        (rng.integers(k, size=12_000) for k in (120, 80)),
+        (rng.normal(size=k) for k in (120, 80)),
+    )
+    table = pd.DataFrame(
+        {"a": named(a), "b": named(b), "y": u[a] + v[b] + 0.5 * rng.normal(size=12_000)}
+    )
+    medians = asp.fit(table).quantile("y", 0.5, table[:2000])[:, 0]
+    assert np.sqrt(np.mean((medians - (u[a] + v[b])[:2000]) ** 2)) < 0.2  # Means give 0.14.
+
+
+def test_an_unseen_given_label_is_the_average_of_the_levels(rng):
+    table = rare_shifts(rng)
+    model, rows = asp.fit(table, given=["g"], columns={"g": asp.Categorical(open=True)}), {"x": 2.5}
+    each = model.pdf(rows | {"g": table.g.unique()})
+    assert model.pdf(rows | {"g": "new"})[0] == pytest.approx(each.mean())
+
+
+def test_an_unseen_label_ranks_beside_the_rarest(rng):
+    table = long_tail(rng, 3000)[["g"]]
+    model, counts = asp.fit(table), table.g.value_counts()
+    new, once, often = model.tail_probability(["new", counts.index[-1], counts.index[5]])
+    assert new <= once < often
+    assert np.isfinite(asp.fit(long_tail(rng, 3000)[["g"]], columns=model.kinds).logpdf(["new"]))
+
+
+@pytest.mark.parametrize("levels", [12, 25])
+def test_level_and_power_of_the_independence_test_on_two_labels(levels):
+    rejected = {0: 0, 0.15: 0}
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        a, b = rng.integers(levels, size=(2, 600))
+        for share in rejected:
+            table = {"a": named(a), "b": named(np.where(rng.random(600) < share, a, b))}
+            rejected[share] += asp.independence_test(table, "a", "b").pvalue < 0.05
+    assert rejected[0] <= 3
+    assert rejected[0.15] >= 27

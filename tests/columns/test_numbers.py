@@ -210,3 +210,14 @@ def test_draws_and_filled_cells_have_the_tables_types(rng):
     filled = model.impute(holes, seed=0)
     assert filled.dtypes.equals(holes.dtypes)
     assert filled.notna().all(axis=None)
+
+
+def test_draws_in_single_precision_keep_to_their_bounds(rng):
+    model = asp.fit(
+        rng.uniform(0, 0.29, 2000).round(2).astype("f4"), columns=asp.Continuous(0, 0.3)
+    )
+    assert np.isfinite(model.logpdf(model.sample(50_000, seed=0))).all()
+
+
+def test_a_sparse_column_can_be_drawn(rng):
+    assert draws(pd.arrays.SparseArray(rng.poisson(1, 300)), 100).dtype.kind == "i"

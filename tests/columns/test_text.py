@@ -97,6 +97,9 @@ def test_codes_that_look_like_numbers(table, rng):
     [
         "%Y-%m-%d",
         "%Y/%m/%d",
+        "%d.%m.%Y",
+        "%m/%d/%Y",
+        "%b %d, %Y",
         "%Y-%m-%d %H:%M",
         "%Y-%m-%dT%H:%M:%SZ",
         "%Y-%m-%d %H:%M:%S+02:00",
@@ -117,7 +120,7 @@ def test_times_as_text_are_drawn_in_the_same_form(table, form):
     filled = model.impute(raw.assign(when=raw.when.where(raw.y > 0)), seed=0).when
     assert pd.to_datetime(filled, format=form).dt.strftime(form).equals(filled)
     with pytest.raises(asp.DataError, match=r"'when' holds 'soon', which is not a"):
-        asp.fit(raw.assign(when=["soon", *raw.when[1:]]))
+        model.logpdf(raw.assign(when=["soon", *raw.when[1:]]))
 
 
 def test_pythons_own_dates_and_times_are_drawn_as_such(rng):
@@ -128,3 +131,15 @@ def test_pythons_own_dates_and_times_are_drawn_as_such(rng):
     drawn = asp.fit({"day": days, "time": times}).sample(2000, seed=0)
     assert set(map(type, drawn.day)) == {datetime.date}
     assert {(type(time), time.second) for time in drawn.time} == {(datetime.time, 0)}
+
+
+def test_a_few_labels_that_resemble_times_stay_labels(rng):
+    shifts = rng.choice(["08:00", "12:00", "18:00", "none"], N)
+    assert isinstance(asp.fit({"shift": shifts}).kinds["shift"], asp.Categorical)
+
+
+def test_years_are_no_key_and_amounts_say_what_they_are(table):
+    amounts = [f"${1000 * abs(x):,.2f}" for x in table.x]
+    model = asp.fit(table[:120].assign(year=np.arange(1900, 2020), pay=amounts[:120]))
+    assert "year" in model.columns
+    assert "converted to numbers" in model.diagnostics.left_out["pay"]

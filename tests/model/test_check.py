@@ -149,3 +149,14 @@ def test_the_report_shows_the_check_and_what_was_left_out(rng, tmp_path):
     assert "no longer has its rows" in path.read_text("utf-8")
     copy.report(path, model.sample(300, seed=1))
     assert "agrees with the rows" in path.read_text("utf-8")
+
+
+def test_counts_and_weights(rng):
+    table = pd.DataFrame({"x": rng.normal(size=4000), "y": rng.normal(size=4000)})
+    table["w"] = np.exp(0.7 * table.x.clip(upper=2))
+    model = asp.fit(table, weights="w")
+    assert model.check(table).pvalue.min() > 0.01
+    assert model.check(table[["x", "y"]], weights=table.w).equals(model.check(table))
+    assert worst(model, table[["x", "y"]])[0] == {"x"}
+    counted = pd.DataFrame({"a": list("xxyy"), "b": list("uvuv"), "n": [400, 100, 100, 400]})
+    assert worst(asp.fit(counted, terms=1, counts="n"), counted)[0] == {"a", "b"}

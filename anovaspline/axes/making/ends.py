@@ -10,8 +10,8 @@ from anovaspline.data.ties import Tally
 from anovaspline.data.times import DAY
 
 _FEWEST_ROWS = 10  # In fewer, the values may well all have one sign by chance.
-# Shares of these wholes fill so much of the way from 0 to them, even without this top share of
-# rows.
+# A column holds shares of one of these wholes if it lies between 0 and that, and if its least value
+# and its 98th percentile are at least 70% of the whole apart. The percentile ignores a long tail.
 _WHOLES, _FILLED, _STRAGGLERS = (1.0, 100.0), 0.7, 0.02
 _SCALE = 10  # Whole numbers that span no more than this are the points of a scale.
 # The data stop short if their outermost k rows span less than 1.5 times what the next k do. The
@@ -27,10 +27,12 @@ def natural_ends(codec: Codec, tally: Tally, atoms: Floats, extent: Floats) -> t
     that is the least or the greatest value, as at a top code.
     """
     (least, greatest), lower, upper = extent.tolist(), -np.inf, np.inf
-    if tally.counts.sum() < _FEWEST_ROWS:
+    if tally.counts.sum() < _FEWEST_ROWS and not codec.form:
         return lower, upper
     if codec.storage != "datetime":
         lower, upper = 0.0 if least >= 0 else lower, 0.0 if greatest <= 0 else upper
+    if codec.form and codec.storage == "timedelta" and greatest < DAY:
+        upper = max(DAY - 1, greatest)
     if not codec.is_time and least >= 0:
         high = tally.quantile(1 - _STRAGGLERS)[0]
         upper = next((w for w in _WHOLES if least + _FILLED * w <= high and greatest <= w), upper)
@@ -62,11 +64,5 @@ def drawn_ends(codec: Codec, tally: Tally, atoms: Floats, extent: Floats) -> tup
         )
         edges = np.array([outer < _EDGE_RATIO * inner for outer, inner in (low, high)])
         lower, upper = np.where(edges | stops_dead(tally.counts), extent, [lower, upper]).tolist()
-    if codec.form and codec.storage == "timedelta":  # A time of day, unless some are over 24:00.
-        lower, upper = (
-            max(lower, 0),
-            min(upper, max(DAY - 1, greatest) if greatest < DAY else np.inf),
-        )
-    return (declared[0] if np.isfinite(declared[0]) else lower), (
-        declared[1] if np.isfinite(declared[1]) else upper
-    )
+    lower, upper = np.where(np.isfinite(declared), declared, [lower, upper]).tolist()
+    return lower, upper

@@ -52,10 +52,10 @@ def label_axis(codec: Codec, tally: Tally, rows: Floats, shrunk: bool) -> Nomina
         weights.sum() + PRIOR_ROWS * (len(atoms) + bool(pool))
     )
     parts = {"atoms": atoms.astype(float), "atom_masses": masses, "pool": pool}
-    if shrunk and codec.unseen != ():
+    if shrunk and codec.unseen_labels:
         # Good (1953): the unseen labels have about the share of those that were seen once.
         unseen = min(max(np.sum(rows == 1), PRIOR_ROWS) / rows.sum(), _MOST_UNSEEN)
-        parts |= {"unseen": float(unseen), "unseen_labels": len(codec.unseen or [None])}
+        parts |= {"unseen": float(unseen), "unseen_labels": codec.unseen_labels}
     if shrunk and codec.kind.ordered and len(codec.kind.levels or ()) > 2:
         return OrdinalAxis(**parts, places=np.linspace(0, 1, len(codec.kind.levels or ())))
     return (GroupingAxis if shrunk and has_many_levels(codec) else NominalAxis)(**parts)

@@ -15,7 +15,7 @@ from anovaspline.axes.making.ends import drawn_ends
 from anovaspline.data.calendar import Calendar
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Discrete
-from anovaspline.data.precision import Precision, Repeats
+from anovaspline.data.precision import NEAR, Precision, Repeats
 from anovaspline.data.ties import Tally
 from anovaspline.data.times import DAY
 
@@ -24,12 +24,10 @@ _TIME_UNITS = np.array([1e-6, 1e-3, 0.01, 0.1, 1, 10, 30, 60, 300, 600, 900, 180
 _VALUES = 2048  # So many of a column's values give each share to about 1%.
 # A value's relative error in double precision, with 15 digits written, and in single precision.
 _DOUBLE, _SINGLE = 1e-14, 1.2e-7
-_NEAR = 0.02  # The share of a unit by which a value may miss its grid, at the most.
 _PRICE = 6.0  # Nats that a heap must gain: chance gives so much to one grid in about 4,000.
 _MOST_KNOWN = 1000
-# Values recur if this share of the rows is tied. Over so many such values are as good as a
-# continuum.
-_RECURRING_SHARE, _MOST_REPEATS = 0.8, 5000
+_RECURRING_SHARE = 0.8  # Values recur if at least this share of the rows is tied.
+_MOST_REPEATS = 5000  # More recurring values than this are not kept, and count as a continuum.
 _EM_STEPS = 30
 
 
@@ -42,12 +40,9 @@ def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Co
     rest, atoms = replace(rest, values=codec.on_the_clock(rest.values)), codec.on_the_clock(atoms)
     ends = np.array([lower, upper])
     ends[np.isfinite(ends)] = codec.on_the_clock(ends[np.isfinite(ends)])
-    none = np.empty(0)
-    precision = Precision(
-        np.zeros(1), np.ones((1, 1)), none, 0.0, float(ends[0]), float(ends[1]), atoms, none
-    )
-    if isinstance(codec.kind, Discrete):  # Its own probabilities have its grid and its heaps.
-        return replace(codec, precision=precision)
+    precision = Precision(float(ends[0]), float(ends[1]), atoms)
+    if isinstance(codec.kind, Discrete):  # Its own probabilities have its heaps.
+        return replace(codec, precision=replace(precision, units=np.ones(1)))
     precision = _with_grids(precision, rest, _TIME_UNITS if codec.is_time else _DECIMAL_UNITS)
     if codec.storage == "datetime":
         precision = replace(precision, calendar=Calendar.of(rest.values, rest.counts))
@@ -80,7 +75,7 @@ def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:
         np.abs(y.clip(-1e38, 1e38).astype(np.float32) - y) <= _DOUBLE * size
     ).all()
     error = (_SINGLE if single else _DOUBLE) * size
-    units = units[_NEAR * units > np.median(error)]
+    units = units[NEAR * units > np.median(error)]
     on = np.abs(y[:, None] - units * np.round(y[:, None] / units)) <= error[:, None]
     # The finest grid is the coarsest that holds every value. Heaps lie on multiples of it.
     holding = np.flatnonzero(on.all(axis=0) & (units <= max(np.ptp(y), 1)))
@@ -115,7 +110,7 @@ def _own_lattice(tally: Tally, finest: float) -> tuple[float, float] | None:
     # Counting the units gap by gap keeps the error of one gap from adding up.
     steps = np.r_[0, np.cumsum(np.round(np.diff(y) / unit))]
     unit = float((y[-1] - y[0]) / steps[-1])
-    if np.abs(y - y[0] - unit * steps).max() > _NEAR * unit:
+    if np.abs(y - y[0] - unit * steps).max() > NEAR * unit:
         return None
     return float(y[0]), float(f"{unit:.12g}")
 

@@ -1,0 +1,73 @@
+"""What a fit did that its user should know, in sentences."""
+
+import logging
+from collections.abc import Sequence
+from itertools import combinations
+
+from anovaspline.axes.making.column import Column
+from anovaspline.data.table import Table
+from anovaspline.select.state import State
+from anovaspline.solve.problem import Maximum
+
+_log = logging.getLogger("anovaspline")
+_POOLED_SHARE = 0.05  # Pooled labels with fewer of the rows than this get no note.
+
+
+def notes_on(
+    state: State, maximum: Maximum, table: Table, columns: Sequence[Column]
+) -> tuple[str, ...]:
+    """Return the notes. Those on what was left out of the table are logged too."""
+    plan, estimate = state.plan, maximum.estimate
+    notes = [f"Column {name!r} was left out: it is {why}." for name, why in plan.left_out.items()]
+    if notes:
+        notes[-1] += (
+            " To model a column all the same, name it in columns= (--use on the command line)."
+        )
+    if table.rows.survey.incomplete:
+        notes.append(f"{table.rows.survey.why_dropped()} They were left out.")
+    for note in notes:
+        _log.warning(note)
+    if table.copies > 1:
+        notes.append(
+            "Rows are repeated more often than chance allows, so the repeats were taken as "
+            f"weights: the table counts as {table.n:,.0f} rows."
+        )
+    for s in estimate.shrinkage:
+        notes.append(f"{plan.label(s)} was smoothed further, so that it could be integrated.")
+    notes += maximum.notes
+    for j, column in enumerate(columns):
+        axis, rank = estimate.space.axes[j], estimate.space.reach(j)[1]
+        if axis.is_grouping and axis.diffuse_mass > _POOLED_SHARE:
+            notes.append(
+                f"{plan.names[j]!r} has too many labels for each to have its own effect. The "
+                f"rarest, with {axis.diffuse_mass:.0%} of the rows, share one."
+            )
+        if column.candidates[0]().is_grouping and 0 < rank < axis.size - 1:
+            notes.append(
+                f"In a Monte Carlo fit, the interactions of {plan.names[j]!r} tell apart only its "
+                f"{rank} commonest levels. With terms='auto', every level can differ."
+            )
+    if rivals := _unfitted_crossings(state, table.n):
+        notes.append(
+            "Where several columns of many labels shift one number, their effects may be "
+            f"underestimated here. given={[plan.names[j] for j in rivals]} fits them in full."
+        )
+    if refused := sorted(state.refused - estimate.space.ranks.keys()):
+        examples = ", ".join(map(plan.label, refused[:3]))
+        notes.append(
+            f"The budget, not the data, stopped the search: {len(refused)} more "
+            f"term{'s' * (len(refused) > 1)} would have helped, such as {examples}."
+        )
+    return tuple(notes)
+
+
+def _unfitted_crossings(state: State, n: float) -> list[int]:
+    """Return the grouping columns that share a neighbour, but whose pair is absent for its size."""
+    space, columns = state.estimate.space, set[int]()
+    for a, b in combinations(space.grouping(tuple(state.plan.modelled)), 2):
+        untested = space.axes[a].size * space.axes[b].size > n
+        absent = (a, b) not in space.ranks and ((a, b) in state.refused or untested)
+        shared = tuple(space.neighbours([a]) & space.neighbours([b]))
+        if absent and len(shared) > len(space.grouping(shared)):
+            columns |= {a, b}
+    return sorted(columns)
