@@ -34,7 +34,7 @@ _CLEARLY_HEAVY = 2.5  # An index is taken so many standard errors above its esti
 _MANY_TAIL_VALUES, _LEAST_INDEX = 50, 3.0
 # The spline runs past the sample by half of its range in t. In a tail of a lower index than this,
 # where t is a logarithm, that would be orders of magnitude. There it runs only so far.
-_HEAVY_INDEX, _HEAVY_REACH = 3.0, 0.5
+_HEAVY_INDEX, _HEAVY_REACH = 3.0, 0.25
 _STRAY_MASS = 1e-5  # The most that lies beyond a natural end.
 
 
