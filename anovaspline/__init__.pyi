@@ -1,6 +1,7 @@
 from .bases import Basis as Basis
 from .bases import BSpline as BSpline
 from .bases import Legendre as Legendre
+from .data.censoring import Censored as Censored
 from .data.kinds import Categorical as Categorical
 from .data.kinds import Continuous as Continuous
 from .data.kinds import Discrete as Discrete

@@ -152,11 +152,10 @@ def end_to_end(counts: Mapping[_Key, int], start: int = 0) -> dict[_Key, slice]:
     return slices
 
 
-def inverse_root(matrix: Floats) -> Floats:
-    """Return the lower triangular W with WᵀW = matrix⁻¹, for a positive definite matrix.
+def _cholesky(matrix: Floats) -> tuple[Floats, Floats]:
+    """Return the upper Cholesky factor of a matrix brought to a unit diagonal, and the scaling.
 
-    The matrix is brought to a unit diagonal, which is then raised by the least of a few dampings
-    that lets Cholesky's factorisation succeed in spite of rounding.
+    The diagonal is raised by the least of a few dampings that lets it succeed in spite of rounding.
     """
     unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
     for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1e-1):
@@ -166,12 +165,26 @@ def inverse_root(matrix: Floats) -> Floats:
         # The transpose is in Fortran order, so LAPACK works in place.
         upper, failed = lapack.dpotrf(correlation.T, overwrite_a=True)
         if not failed:
-            root: Floats = lapack.dtrtri(upper, overwrite_c=True)[0].T
-            root *= unit
-            return root
+            return upper, unit
     raise ConvergenceError(
         "The Hessian is not positive definite. Use more smoothing or fewer terms."
     )
+
+
+def lower_root(matrix: Floats) -> Floats:
+    """Return the lower triangular L with LLᵀ = matrix, for a positive semi-definite matrix."""
+    if not matrix.size:
+        return matrix
+    upper, unit = _cholesky(matrix + 1e-14 * np.abs(matrix.diagonal()).max() * np.eye(len(matrix)))
+    return upper.T / unit[:, None]
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """Return the lower triangular W with WᵀW = matrix⁻¹, for a positive definite matrix."""
+    upper, unit = _cholesky(matrix)
+    root: Floats = lapack.dtrtri(upper, overwrite_c=True)[0].T
+    root *= unit
+    return root
 
 
 @compiled

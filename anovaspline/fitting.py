@@ -12,6 +12,7 @@ from anovaspline.bases.polynomials import check_degree
 from anovaspline.data.kinds import Continuous
 from anovaspline.errors import DataError
 from anovaspline.estimators import automatic, castellan
+from anovaspline.estimators.covariates import Covariates
 from anovaspline.estimators.request import make_request
 from anovaspline.model import Model
 from anovaspline.partitions import Partition
@@ -22,8 +23,13 @@ _KEPT_CELLS = 1 << 18  # Of the fitted rows, which a model holds in memory for i
 
 
 def _model(fitted: Estimation) -> Model:
-    rows = max(_KEPT_CELLS // len(fitted.columns), 1000)
-    return Model(assemble(fitted), fitted.statistics.table.thinned(rows).sample)
+    table = fitted.statistics.table.thinned(max(_KEPT_CELLS // len(fitted.columns), 1000))
+    record, given = assemble(fitted), list(fitted.state.plan.given)
+    if given:
+        record = replace(
+            record, covariates=Covariates.of(record.distribution.axes, table, sorted(given))
+        )
+    return Model(record, table.observations, table.sample)
 
 
 @serial_blas()
@@ -40,6 +46,7 @@ def fit(
     weights: Any = None,
     given: Any = (),
     missing: str = "auto",
+    censored: Any = None,
     seed: int = 0,
     progress: bool | None = None,
     integration: str = "auto",
@@ -68,8 +75,10 @@ def fit(
     given
         Columns to condition on rather than model.
     missing
-        ``"drop"`` leaves incomplete rows out, ``"raise"`` refuses any, and ``"auto"`` drops up to
-        a fifth of the rows.
+        ``"auto"`` uses every observed cell, and takes the others as missing at random. ``"drop"``
+        leaves incomplete rows out, and ``"raise"`` refuses any.
+    censored
+        A `Censored` for each column, by name, whose values are sometimes only bounds.
     seed
         For Monte Carlo integration.
     progress
@@ -85,7 +94,17 @@ def fit(
     Terms('b + a*c')
     """
     request = make_request(
-        data, terms, columns, penalty, smoothing, counts, weights, given, seed, integration
+        data,
+        terms,
+        columns,
+        penalty,
+        smoothing,
+        counts,
+        weights,
+        given,
+        seed,
+        integration,
+        censored,
     )
     request = replace(request, basis=basis, partition=partition, missing=missing)
     with progress_bar(progress) as tick:

@@ -15,12 +15,13 @@ from anovaspline.anova.components import shown_terms
 from anovaspline.anova.projection import project
 from anovaspline.anova.record import Diagnostics, Record
 from anovaspline.arrays import Floats, Ints
+from anovaspline.data.observations import Observations
 from anovaspline.data.sample import SAMPLE_ROWS, Sample
 from anovaspline.data.survey import multiplier_of
-from anovaspline.distribution.density import Density
+from anovaspline.distribution.density import Density, Origin
 from anovaspline.distribution.distribution import Distribution
+from anovaspline.distribution.lenient import Lenient
 from anovaspline.distribution.section import Section
-from anovaspline.distribution.unseen import WithUnseen
 from anovaspline.errors import DataError
 from anovaspline.report import summary, tensors
 from anovaspline.space.design import Subset
@@ -48,18 +49,21 @@ class Model(Density):
     True
     """
 
-    def __init__(self, record: Record, sample: Sample | None = None) -> None:
+    def __init__(
+        self, record: Record, rows: Observations | None = None, sample: Sample | None = None
+    ) -> None:
         everything = tuple(range(len(record.codecs)))
         distribution: Distribution = record.distribution
-        if any(codec.unseen_labels for codec in record.codecs):
-            distribution = WithUnseen(distribution)
-        super().__init__(Section(distribution, everything, record.nothing), record.codecs)
-        self._layout = record.layout
+        if record.covariates or any(codec.unseen_labels for codec in record.codecs):
+            distribution = Lenient(distribution, record.covariates)
+        origin = Origin(record.censored, record.gap_trees, record.layout)
+        super().__init__(Section(distribution, everything, record.nothing), record.codecs, origin)
         self.record = record  # For the library's own use.
-        self._sample = sample  # Some fitted rows, for the report. They are never saved or pickled.
+        # Some fitted rows and their weights, for the report. They are never saved or pickled.
+        self._fitted = (rows, sample) if rows and sample else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_sample": None}
+        return vars(self) | {"_fitted": None}
 
     def __repr__(self) -> str:
         body = (
@@ -150,15 +154,15 @@ class Model(Density):
         >>> asp.fit(penguins, terms=1).check(penguins).loc[0, ["column", "other"]].tolist()
         ['species', 'island']
         """
-        y, (own_counts, own_weights) = self.encode(rows).values, self.record.weighting
-        c = multiplier_of(rows, y.shape[1], counts, own_counts)
-        w = multiplier_of(rows, y.shape[1], weights, own_weights)
+        known, (own_counts, own_weights) = self.encode(rows), self.record.weighting
+        c = multiplier_of(rows, len(known), counts, own_counts)
+        w = multiplier_of(rows, len(known), weights, own_weights)
         some = np.random.default_rng(0).permutation(len(c))[:SAMPLE_ROWS]
-        return self._checked(y[:, some], c[some], w[some])
+        return self._checked(known[some], c[some], w[some])
 
     @serial_blas()
-    def _checked(self, y: Floats, counts: Floats, weights: Floats) -> pd.DataFrame:
-        return check(self.section.distribution, self.codecs, y, counts, weights, self.record.n)
+    def _checked(self, rows: Observations, counts: Floats, weights: Floats) -> pd.DataFrame:
+        return check(self.section.distribution, self.codecs, rows, counts, weights, self.record.n)
 
     def graph(self) -> pd.DataFrame:
         """Return the pairs, as `source`, `target` and `importance`."""
@@ -274,8 +278,9 @@ class Model(Density):
         table, checked = self.summary(), None
         if rows is not None:
             checked = self.check(rows)
-        elif sample := self._sample:
-            checked = self._checked(sample.y, sample.counts, sample.weights / sample.counts)
+        elif self._fitted:
+            known, sample = self._fitted
+            checked = self._checked(known, sample.counts, sample.weights / sample.counts)
         text, notes = summary.formatted(table), table.attrs["notes"]
         faults = None if checked is None else summary.disagreements(checked)
         write_report(path, self._title, self.plot, facts, text, notes, faults)

@@ -17,8 +17,11 @@ from anovaspline.anova.wald import Wald, wald_tests
 from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
 from anovaspline.axes.making.margins import Uncertainty
+from anovaspline.data.sample import Sample
+from anovaspline.distribution.gaps import grow_gap_trees
 from anovaspline.integrate.field import Evidence
 from anovaspline.likelihood.conditional import ConditionalLikelihood
+from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.penalties.comparison import selection_table
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
@@ -56,11 +59,21 @@ def assemble(fitted: Estimation) -> Record:
     log_base = statistics.log_base(plan.modelled)
     # Adaptive axes were chosen on the sample, and it serves as their empirical measure too.
     centring = table.sampled() if any(axis.is_adaptive for axis in space.axes) else table
+    completed = _completed(fitted)
+    if table.has_gaps:
+        centring = replace(table.sampled(), sample=completed)
     tests, importances = wald_tests(maximum, table.n), None
     if plan.given:
         importances = _conditional_importances(fitted, tests)
     elif not integration.is_exact:
         importances = Importances.quadratic(tests)
+    observed = ~table.observations.empty_cells @ table.sample.weights / table.sample.n
+    mean_log_bases = {j: statistics.log_base([j]) / table.n for j in estimate.sizes}
+    if table.has_gaps:
+        for j in estimate.sizes:
+            mean_log_bases[j] = float(
+                completed.weights @ space.axes[j].log_base(completed.y[j]) / completed.n
+            )
     record = Record(
         codecs=tuple(column.codec for column in columns),
         terms=terms,
@@ -71,13 +84,18 @@ def assemble(fitted: Estimation) -> Record:
         n_rows=table.n_rows,
         copies=table.copies,
         weighting=(table.rows.weighting.counts, table.rows.weighting.weights),
+        censored=dict(table.rows.retention.censored),
+        gap_trees=grow_gap_trees(
+            completed, [bool(column.codec.labels) for column in columns], plan.modelled
+        ),
+        covariates=None,
         layout=tuple(plan.layout),
         loglik=maximum.loglik + log_base,
         margins=tuple(
             Margin(
                 column.note,
-                statistics.log_base([j]) / table.n if j in estimate.sizes else 0.0,
-                _excess(estimate, j, column.uncertainty, table.n),
+                mean_log_bases.get(j, 0.0),
+                _excess(estimate, j, column.uncertainty, table.n * observed[j]),
             )
             for j, column in enumerate(columns)
         ),
@@ -95,19 +113,26 @@ def assemble(fitted: Estimation) -> Record:
         diagnostics=Diagnostics(
             converged=True,
             iterations=estimate.iterations,
-            identifiable=_identifiable(fitted),
+            identifiable=_identifiable(fitted, completed),
             normalizer_error=maximum.normalizer.error,
             method=integration.name,
-            dropped_rows=table.rows.survey.incomplete,
+            dropped_rows=table.rows.survey.dropped,
             notes=notes_on(fitted.state, maximum, table, columns),
             left_out=dict(plan.left_out),
         ),
     )
-    sample = table.thinned(_SPREAD_ROWS).sample
+    sample = replace(table, sample=completed).thinned(_SPREAD_ROWS).sample
     p, components = sample.weights / sample.n, at_rows(record, sample.y)
     return replace(
         record, spreads={s: float(np.sqrt(p @ (φ - p @ φ) ** 2)) for s, φ in components.items()}
     )
+
+
+def _completed(fitted: Estimation) -> Sample:
+    """Return the table's sample, with each cell that is not exact drawn from the fit."""
+    if not isinstance(likelihood := fitted.state.problem.likelihood, IncompleteLikelihood):
+        return fitted.statistics.table.sample
+    return likelihood.completions.completed(likelihood.completions.chains.spread())
 
 
 def _dimensions(
@@ -150,14 +175,14 @@ def _conditional_importances(fitted: Estimation, tests: dict[Subset, Wald]) -> I
     return Projector(estimate, mean, table.n, given).importances(tests)
 
 
-def _identifiable(fitted: Estimation) -> bool | None:
+def _identifiable(fitted: Estimation, completed: Sample) -> bool | None:
     """Tell whether the rows alone determine the space."""
     space, sums = fitted.maximum.estimate.space, fitted.statistics.sums
     penalised = any(fitted.state.plan.smoothing(s) != 0 for s in space.ranks)
     # A basis function that sums to exactly 0 has no row in its support.
     if penalised and not all(sums[s].all() for s in space.ranks):
         return False
-    return is_identifiable(space, fitted.statistics.table.sample)
+    return is_identifiable(space, completed)
 
 
 def _path(fitted: Estimation, log_base: float) -> pd.DataFrame:

@@ -25,6 +25,7 @@ from anovaspline.errors import DataError
 _DRAWS_PER_ROW, _FEWEST_DRAWS, _MOST_DRAWS = 4, 8192, 1 << 17
 _MOST_PAIRS = 2000  # Of more than these, those whose correlations are most off are tested.
 _MOST_CELLS = 1 << 22  # Of a pair's table, before its empty cells are dropped.
+_MOST_COPIES = 1000
 _STRATA = 3  # So many of a pair's likeliest strata, of those that a label makes, are tested.
 _CHANCE = 0.05  # A test with a higher p-value than this shows no loss of nats.
 
@@ -138,35 +139,50 @@ def _strangers(
 def check(
     distribution: Distribution,
     codecs: Sequence[Codec],
-    y: Floats,
+    rows: Observations,
     counts: Floats,
     weights: Floats,
     fitted_rows: float,
 ) -> pd.DataFrame:
     """Return a row for each modelled column and each of its pairs, the worst first.
 
-    y holds the encoded rows, of shape (columns, n), and the model was fitted to `fitted_rows`. Each
-    row stands for some `counts` of rows. The tests need equal weights, so each of those is kept
+    The model was fitted to `fitted_rows`. Empty and censored cells are first drawn from it, since
+    the observed cells alone need not be typical. Each row stands for some `counts` of rows. The tests need equal weights, so each of those is kept
     with a chance in proportion to its weight.
     """
     given, modelled, rng = distribution.given, distribution.modelled, np.random.default_rng(0)
+    y = rows.values
     weights = (
         rng.binomial(np.round(counts).astype(int), weights / weights.max(initial=1e-300)) * 1.0
     )
-    usable = np.array(
-        [distribution.possible(j, np.nan_to_num(y[j])) & ~np.isnan(y[j]) for j in range(len(y))]
+    possible = np.array(
+        [distribution.possible(j, np.nan_to_num(v)) | np.isnan(v) for j, v in enumerate(y)]
     )
-    if not (kept := usable[given].all(axis=0) & (weights > 0)).any():
+    said = ~rows.empty_cells[modelled].all(axis=0)
+    known = possible[given].all(axis=0) & ~(
+        np.isnan(y[given]).any(axis=0) & distribution.needs_given
+    )
+    if not (kept := said & known & (weights > 0)).any():
         raise DataError(
-            "There is no row to check. Give some rows, with a value in each given column."
+            "There is no row to check. Give some rows, with a value in a modelled column."
         )
-    y, weights, usable = y[:, kept], weights[kept], usable[:, kept]
+    y, weights = y[:, kept], weights[kept]
+    # A row with a gap is split into its counts, each of which has a draw of its own.
+    owners = np.repeat(
+        np.arange(len(weights)),
+        np.where(np.isnan(y).any(axis=0), np.minimum(weights, _MOST_COPIES), 1).astype(int),
+    )
+    y, weights = y[:, owners], (weights / np.bincount(owners))[owners]
+    usable = Observations(
+        np.where(possible[:, kept][:, owners], y, np.nan), rows[kept][owners].intervals
+    )
+    completed = distribution.draw(usable, 1, rng)
     count = int(np.clip(_DRAWS_PER_ROW * weights.sum(), _FEWEST_DRAWS, _MOST_DRAWS))
     if given:  # The draws have the rows' given cells, in proportion to their weights.
         picks = np.searchsorted(
             np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum()
         )
-        drawn = distribution.draw(Observations(y[:, picks]).without(modelled), 1, rng)
+        drawn = distribution.draw(Observations(completed[:, picks]).without(modelled), 1, rng)
     else:
         drawn = distribution.draw(Observations.empty(len(y)), count, rng)
     both = Comparison(
@@ -174,13 +190,13 @@ def check(
     )
     columns = []
     for j, codec in enumerate(codecs):
-        values = np.r_[
-            np.where(usable[j], y[j], np.nan),
-            codec.rounded(drawn[j], rng) if j in modelled else drawn[j],
-        ]
-        columns.append(
-            Pooled(codec, np.where(distribution.axes[j].is_unseen(values), np.nan, values))
+        own, filled = (
+            np.r_[completed[j], drawn[j]],
+            np.r_[completed[j] != y[j], np.ones(count, dtype=bool)],
         )
+        if j in modelled:
+            own[filled] = codec.rounded(own[filled], rng)
+        columns.append(Pooled(codec, own))
 
     table = [
         _row(

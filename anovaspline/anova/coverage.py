@@ -33,7 +33,8 @@ class Histogram:
     @classmethod
     def of(cls, axis: Axis, y: Floats, weights: Floats, rounding: float) -> "Histogram":
         """Count a column, in bins that are whole multiples of its `rounding`."""
-        weights, atom = weights / weights.sum(), axis.atom_index(y)
+        y, weights = y[~np.isnan(y)], weights[~np.isnan(y)]
+        weights, atom = weights / (weights.sum() or 1), axis.atom_index(y)
         at_atoms = np.bincount(atom + 1, weights, len(axis.atoms) + 1)[1:]
         y, weights = y[atom < 0], weights[atom < 0]
         if not len(y) or not len(axis.partition):
@@ -68,13 +69,21 @@ class Coverage:
         sample, terms = table.thinned(_ROWS).sample, list(terms)
         most = _MOST_PIECES if max(map(len, terms)) <= 3 else _LEAST_PIECES
         pieces = int(np.clip(_PIECES * sample.n**0.25, _LEAST_PIECES, most))
-        design = Design([axis.with_kernels(pieces) for axis in axes], sample.y)
-        sums = ((s, design.scatter(s, sample.counts)) for s in terms)
+        design = Design([axis.with_kernels(pieces) for axis in axes], np.nan_to_num(sample.y))
+        exact = ~np.isnan(sample.y)
+        sums = ((s, design.scatter(s, sample.counts * exact[list(s)].all(axis=0))) for s in terms)
         counts = {s: np.minimum(total, _MAX_COUNT).astype(np.float32) for s, total in sums}
         whole = table.sample
-        columns = zip(axes, whole.y, roundings, strict=True)
+        columns = zip(axes, table.observations.values, roundings, strict=True)
         histograms = [Histogram.of(axis, y, whole.weights, unit) for axis, y, unit in columns]
-        return cls(table.ranges, tuple(histograms), pieces, counts)
+        # A column with no exact value has the range of its splines.
+        ends = [axis.at_position(np.array([0.0, 1.0])) for axis in axes]
+        return cls(
+            np.where(np.isfinite(table.ranges), table.ranges, ends),
+            tuple(histograms),
+            pieces,
+            counts,
+        )
 
     def supported(self, axes: Sequence[Axis], term: Subset, grid: Sequence[Floats]) -> Bools:
         """Return whether there are data near each point of the product of the columns' grids."""

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from itertools import combinations
 
+import numpy as np
+
 from anovaspline.axes.making.column import Column
 from anovaspline.data.table import Table
 from anovaspline.select.state import State
@@ -23,10 +25,22 @@ def notes_on(
         notes[-1] += (
             " To model a column all the same, name it in columns= (--use on the command line)."
         )
-    if table.rows.survey.incomplete:
-        notes.append(f"{table.rows.survey.why_dropped()} They were left out.")
+    if (found := table.rows.survey).dropped:
+        complete = table.rows.retention.complete
+        lost = (
+            found.about_empty_cells(found.dropped)
+            if complete
+            else f"{found.dropped:,} rows have no value in any modelled column."
+        )
+        notes.append(f"{lost} They were left out.")
     for note in notes:
         _log.warning(note)
+    if found.incomplete:
+        notes.append(
+            f"{found.about_empty_cells(found.incomplete)} Their other cells were used, which is right "
+            "if a cell's being empty depends only on what was observed."
+        )
+        notes += _never_together(table, plan.names)
     if table.copies > 1:
         notes.append(
             "Rows are repeated more often than chance allows, so the repeats were taken as "
@@ -71,3 +85,17 @@ def _unfitted_crossings(state: State, n: float) -> list[int]:
         if absent and len(shared) > len(space.grouping(shared)):
             columns |= {a, b}
     return sorted(columns)
+
+
+def _never_together(table: Table, names: Sequence[str]) -> list[str]:
+    """Return a note on the pairs of columns that no row of the sample has both of, if any."""
+    imputed = table.sample.imputed
+    filled = ~(table.observations.empty_cells if imputed is None else imputed)
+    pairs = np.argwhere(np.triu(filled.astype(np.float32) @ filled.T.astype(np.float32) == 0, 1))
+    if not len(pairs):
+        return []
+    more = f", and nor are {len(pairs) - 1:,} more pairs" if len(pairs) > 1 else ""
+    return [
+        f"{names[pairs[0, 0]]!r} and {names[pairs[0, 1]]!r} are never filled together{more}. The "
+        "data cannot show how they depend on each other, beyond what other columns explain."
+    ]

@@ -1,5 +1,6 @@
 """Everything that a model keeps of its fit. It holds no rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,11 +12,12 @@ from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.wald import Wald
 from anovaspline.arrays import Floats
 from anovaspline.axes.making.margins import Uncertainty
+from anovaspline.data.censoring import Censored
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
-from anovaspline.distribution.integrand import EXACT_LIMITS, QUICK_LIMITS, Integrand
+from anovaspline.distribution.gaps import GapTree
+from anovaspline.distribution.integrand import EXACT_LIMITS, QUICK_LIMITS
 from anovaspline.distribution.logspline import LogSpline
-from anovaspline.integrate.monte_carlo.gibbs import Path
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 
@@ -41,7 +43,7 @@ class Diagnostics:
     method
         ``"exact"`` or ``"monte-carlo"``.
     dropped_rows
-        The number of incomplete rows left out.
+        The number of rows left out for their empty cells.
     notes
         What the fit did that its user should know.
     left_out
@@ -95,6 +97,10 @@ class Record:
         The importances of a conditional or Monte Carlo fit, which cannot be computed later.
     copies
         The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
+    censored, gap_trees
+        How its columns were censored, and where their cells were empty.
+    covariates
+        For a conditional fit, what returns the joint model of its given columns.
     layout
         The names of the table's columns in order, if some of them were left out.
     weighting
@@ -120,18 +126,17 @@ class Record:
     selection: pd.DataFrame
     diagnostics: Diagnostics
     copies: float
+    censored: dict[str, Censored]
+    gap_trees: tuple[GapTree, ...]
+    covariates: Callable[[], LogSpline] | None
     layout: tuple[str, ...]
     weighting: tuple[str | None, str | None]
 
     @cached_property
     def distribution(self) -> LogSpline:
         """The fitted density."""
-        e, limits = (
-            self.estimate,
-            EXACT_LIMITS if self.diagnostics.method == "exact" else QUICK_LIMITS,
-        )
-        path = Path(e.proposal, e.θ)
-        return LogSpline(Integrand(e.space, e.θ, e.sizes, self.log_normalizer, path, limits))
+        limits = EXACT_LIMITS if self.diagnostics.method == "exact" else QUICK_LIMITS
+        return LogSpline.of(self.estimate, self.log_normalizer, limits)
 
     @cached_property
     def importances(self) -> Importances:

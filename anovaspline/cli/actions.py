@@ -89,6 +89,19 @@ def _kind(text: str) -> Kind:
         ) from None
 
 
+def _censoring(text: str, columns: Sequence[str]) -> asp.Censored:
+    """Read FLAG, left:FLAG, right:FLAG or upper:NAME."""
+    word, _, name = text.partition(":")
+    if text in columns or word.lower() not in ("left", "right", "upper"):
+        word, name = "right", text
+    (partner,) = _resolve([name], columns, "--censored")
+    return (
+        asp.Censored(upper=partner)
+        if word.lower() == "upper"
+        else asp.Censored(partner, word.lower())
+    )
+
+
 def _show(model: asp.Model, output: Path | None, report: Path | None) -> None:
     if output:
         model.save(output)
@@ -126,12 +139,18 @@ def fit(
         name: _kind(text)
         for name, text in (_assignment(text, columns, "--kind") for text in options["kind"])
     }
+    censored = {
+        name: _censoring(text, columns)
+        for name, text in (_assignment(text, columns, "--censored") for text in options["censored"])
+    }
+    partners = [how.partner for how in censored.values()]
     if terms != "auto" and not terms.isdecimal():
         use = list(asp.Terms(terms, [name for name in use or columns if name not in drop]).columns)
     names = [
         name
         for name in columns
-        if (name in (use or columns) and name not in drop) or name in [*given, *roles.values()]
+        if (name in (use or columns) and name not in drop)
+        or name in [*given, *roles.values(), *partners]
     ]
     parsers: dict[str, Parser | None] = dict.fromkeys(names)
     for name in names:
@@ -139,7 +158,7 @@ def fit(
             parsers[name] = partial(cells.labels, kept=table.spelling.labels)
             if not table.spelling.labels and table.head[name].isin(["NA"]).any():
                 click.echo(f"NA in {name!r} is an empty cell, unless you pass --label NA", err=True)
-        elif name in kinds or name in roles.values():
+        elif name in kinds or name in [*roles.values(), *censored, *partners]:
             parsers[name] = table.parser(name, codes=False)
     with table.stream(parsers) as rows:
         # A column that is named is never left out.
@@ -147,9 +166,14 @@ def fit(
         model = asp.fit(
             rows,
             int(terms) if terms.isdecimal() else terms,
-            columns={name: kind for name, kind in declared.items() if name in names},
+            columns={
+                name: kind
+                for name, kind in declared.items()
+                if name in names and name not in partners
+            },
             given=given,
             missing=options["missing"],
+            censored=censored,
             seed=options["seed"],
             weights=roles.get("weights"),
             counts=roles.get("counts"),
@@ -166,18 +190,52 @@ def _parser(codec: Codec, spelling: Spelling) -> Parser:
     return cells.labels if codec.storage == "timedelta" else partial(spelling.numbers, codec.name)
 
 
+def _reading_for(model: asp.Model, table: TableFile) -> tuple[list[str], dict[str, Parser]]:
+    """Return the columns that a model reads, and a parser for each under its name in the file."""
+    columns = list(table.head.columns)
+    parsers = {codec.name: _parser(codec, table.spelling) for codec in model.codecs}
+    for name, how in model.record.censored.items():
+        if how.partner.casefold() in map(str.casefold, columns):
+            parsers[how.partner] = parsers[name] if how.upper else cells.labels
+    return list(parsers), dict(
+        zip(_resolve(parsers, columns, "The model"), parsers.values(), strict=True)
+    )
+
+
+def impute(
+    model: asp.Model, table: TableFile, output: Path | None, best: bool, seed: int | None
+) -> None:
+    """Fill a file's empty cells, chunk by chunk."""
+    (names, parsers), rng = (
+        _reading_for(model, table),
+        np.random.default_rng(0 if best and seed is None else seed),
+    )
+
+    def filled(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
+        rows = pd.DataFrame(dict(zip(names, chunk.values(), strict=True)), frame.index)
+        whole, written = (
+            model.impute(rows, rng, how="best" if best else "draw"),
+            frame.drop(columns="", errors="ignore"),
+        )
+        for name, own in zip(names, parsers, strict=True):
+            if (new := rows[name].isna() & whole[name].notna()).any():
+                written[own] = (
+                    written[own].astype(object).mask(new, table.spelling.written(whole[name][new]))
+                )
+        return written
+
+    write_csv(starmap(filled, table.rows(parsers)), output, table.spelling.separator)
+
+
 def score(
     model: asp.Model, table: TableFile, output: Path | None, keep: Sequence[str], explain: bool
 ) -> None:
     """Score a file, chunk by chunk."""
-    columns = list(table.head.columns)
-    used, kept = _resolve(model.columns, columns, "The model"), _listed(keep, columns, "--keep")
-    parsers = {
-        name: _parser(codec, table.spelling) for name, codec in zip(used, model.codecs, strict=True)
-    }
+    kept = _listed(keep, list(table.head.columns), "--keep")
+    names, parsers = _reading_for(model, table)
 
     def scored(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
-        rows = dict(zip(model.columns, chunk.values(), strict=True))
+        rows = dict(zip(names, chunk.values(), strict=True))
         scores = pd.DataFrame(
             {"logpdf": model.logpdf(rows), "tail_probability": model.tail_probability(rows)},
             frame.index,
@@ -192,7 +250,12 @@ def score(
 
 
 def sample(
-    model: asp.Model, n: int, seed: int | None, given: Sequence[str], output: Path | None
+    model: asp.Model,
+    n: int,
+    seed: int | None,
+    given: Sequence[str],
+    output: Path | None,
+    gaps: bool,
 ) -> None:
     """Draw rows, a batch at a time."""
     values = {}
@@ -206,7 +269,11 @@ def sample(
         )
     density, rng, batch = model.condition(values), np.random.default_rng(seed), 1 << 18
     write_csv(
-        (density.sample(min(batch, n - start), rng) for start in range(0, max(n, 1), batch)), output
+        (
+            density.sample(min(batch, n - start), rng, gaps=gaps)
+            for start in range(0, max(n, 1), batch)
+        ),
+        output,
     )
 
 

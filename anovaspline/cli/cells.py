@@ -118,6 +118,12 @@ class Spelling:
             self._check_points(name, text[~empty])
         return values
 
+    def written(self, values: pd.Series) -> pd.Series:
+        """Return values as text, with the file's decimal mark and no needless one."""
+        if values.dtype.kind != "f":
+            return values.astype(object)
+        return values.astype(str).str.removesuffix(".0").str.replace(".", self.decimal or ".")
+
     def times(self, name: str, order: str | None, cells: pd.Series) -> Any:
         """Read a column of dates, whose first rows showed the `order` of day and month."""
         return parse_dates(name, self.dates or order, _present(cells))

@@ -132,7 +132,13 @@ def demo(report: Path) -> None:
     "--missing",
     type=click.Choice(["auto", "drop", "raise"]),
     default="auto",
-    help="Incomplete rows: auto drops up to a fifth.",
+    help="Incomplete rows: auto uses the cells that they have.",
+)
+@click.option(
+    "--censored",
+    multiple=True,
+    metavar="NAME=FLAG",
+    help="NAME is a lower bound where FLAG is false. Also NAME=left:FLAG, and NAME=upper:NAME.",
 )
 @click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="S", help="For Monte Carlo fits."
@@ -184,6 +190,30 @@ def score(
 
 @main.command()
 @click.argument("model", type=_IN)
+@click.argument("data", type=_IN)
+@click.option(
+    "-o", "--output", type=_OUT, metavar="CSV", help="Write here, not to standard output."
+)
+@click.option("--best", is_flag=True, help="Give means and the likeliest labels, not draws.")
+@click.option("--seed", type=click.IntRange(0), metavar="S", help="For the same draws each time.")
+@_reading_options
+def impute(
+    model: Path, data: Path, output: Path | None, best: bool, seed: int | None, **reading: Any
+) -> None:
+    """Write the rows as CSV with their empty cells filled, and every other cell as it was.
+
+    \b
+    Example:
+      anovaspline impute model.nc survey.csv --best -o filled.csv
+    """
+    from anovaspline.cli import actions
+
+    _check_paths([model, data], [output])
+    actions.impute(asp.load(model), actions.open_table(data, **reading), output, best, seed)
+
+
+@main.command()
+@click.argument("model", type=_IN)
 @click.option(
     "-n", "count", type=click.IntRange(0), required=True, metavar="N", help="The number of rows."
 )
@@ -192,8 +222,14 @@ def score(
 @click.option(
     "-o", "--output", type=_OUT, metavar="CSV", help="Write here, not to standard output."
 )
+@click.option("--gaps", is_flag=True, help="Leave cells empty as the data do.")
 def sample(
-    model: Path, count: int, seed: int | None, given: tuple[str, ...], output: Path | None
+    model: Path,
+    count: int,
+    seed: int | None,
+    given: tuple[str, ...],
+    output: Path | None,
+    gaps: bool,
 ) -> None:
     """Draw rows from a model, as CSV.
 
@@ -204,7 +240,7 @@ def sample(
     from anovaspline.cli import actions
 
     _check_paths([model], [output])
-    actions.sample(asp.load(model), count, seed, given, output)
+    actions.sample(asp.load(model), count, seed, given, output, gaps)
 
 
 @main.command()

@@ -14,7 +14,7 @@ from anovaspline.cli.cells import as_text
 from anovaspline.files import descriptor, replacing
 
 
-def write_csv(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
+def write_csv(frames: Iterable[pd.DataFrame], output: Path | None, separator: str = ",") -> None:
     """Write to standard output, or to a file that appears only once it is complete."""
     with ExitStack() as stack:
         file: Any = sys.stdout
@@ -25,7 +25,7 @@ def write_csv(frames: Iterable[pd.DataFrame], output: Path | None) -> None:
         for k, frame in enumerate(frames):
             cells = frame.apply(_cells) if len(frame) else frame
             cells.rename(columns=as_text).to_csv(
-                file, header=not k, index=False, lineterminator="\n"
+                file, sep=separator, header=not k, index=False, lineterminator="\n"
             )
 
 

@@ -37,6 +37,7 @@ def discount_copies(table: Table, fewest_rows: int = 0) -> Table:
     if np.count_nonzero(sample.counts > 1) <= MAX_ATOMS:
         return table
     columns = [(Tally.of(sample, j), bool(c.labels)) for j, c in enumerate(table.rows.codecs)]
+    filled = replace(sample, y=np.nan_to_num(sample.y, nan=-1e300, posinf=1e300, neginf=-1e300))
     measurements = sum(len(tally.values) > MAX_ATOMS for tally, labelled in columns if not labelled)
     if not measurements:
         return table
@@ -48,7 +49,7 @@ def discount_copies(table: Table, fewest_rows: int = 0) -> Table:
         # Under Zipf's law, which is a heavy one, half as many rows occur twice as more often.
         suspect = measurements > 1 and np.count_nonzero(counts == 2) < often.sum() / 4
     suspect &= often.sum() > MAX_ATOMS and len(counts) >= fewest_rows
-    if suspect and not _fill_a_grid(sample, columns, often):
+    if suspect and not _fill_a_grid(filled, columns, often):
         atoms = counts > _ATOM * np.sort(counts)[-MAX_ATOMS - 1]
         counts = np.where(atoms, np.ceil(counts / np.median(counts)), 1)
     if np.array_equal(counts, sample.counts):

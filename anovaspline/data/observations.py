@@ -1,12 +1,12 @@
 """What is known about the cells of some rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,13 @@ class Observations:
         """Return one row of which nothing is known."""
         return cls(np.full((columns, 1), np.nan))
 
+    @classmethod
+    def unstacked(cls, y: Floats, censored: Sequence[int]) -> "Observations":
+        """Return rows from one array, in which the ends of the `censored` columns come last."""
+        columns = len(y) - 2 * len(censored)
+        ends = {j: y[columns + 2 * k : columns + 2 * k + 2] for k, j in enumerate(censored)}
+        return cls(y[:columns], ends)
+
     def __len__(self) -> int:
         return self.values.shape[1]
 
@@ -41,6 +48,14 @@ class Observations:
     def unknown(self) -> list[int]:
         """The columns that are not exact in the first row."""
         return np.flatnonzero(np.isnan(self.values[:, 0])).tolist()
+
+    @property
+    def empty_cells(self) -> Bools:
+        """Whether nothing at all is known of each cell, of shape (columns, n)."""
+        empty = np.isnan(self.values)
+        for j, ends in self.intervals.items():
+            empty[j] &= np.isinf(ends).all(axis=0)
+        return empty
 
     def without(self, columns: Iterable[int]) -> "Observations":
         """Return the same rows with these columns empty."""

@@ -4,13 +4,13 @@ It holds the distinct rows with the smallest hashes. So it depends on the rows' 
 the samples of two chunks merge into that of both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints, compiled
+from anovaspline.arrays import Bools, Floats, Ints, compiled
 
 SAMPLE_ROWS = 1 << 16  # Choices cost time in proportion to this, and a fit still sees every row.
 HEAVY_SHARE = 1e-3  # A row with this share of the weight is always in the sample.
@@ -27,12 +27,15 @@ class Sample:
     counts, weights, squares
         For each row, the number of repeats, and the sums of their weights and squared weights.
         The weights are scaled to sum to Kish's effective sample size.
+    imputed
+        In a sample whose empty cells have been filled in, which cells those are.
     """
 
     y: Floats
     counts: Floats
     weights: Floats
     squares: Floats
+    imputed: Bools | None = None
 
     @cached_property
     def n(self) -> float:
@@ -41,15 +44,34 @@ class Sample:
 
     def take(self, rows: Any) -> "Sample":
         """Return the rows that an index or a mask selects."""
-        return Sample(self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows])
+        imputed = None if self.imputed is None else self.imputed[:, rows]
+        return Sample(
+            self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows], imputed
+        )
+
+    def split(self, owners: Ints, shares: Floats) -> "Sample":
+        """Return copies of the rows `owners`, each of which has a share of its row's sums."""
+        copies = self.take(owners)
+        return replace(
+            copies,
+            counts=shares * copies.counts,
+            weights=shares * copies.weights,
+            squares=shares * copies.squares,
+        )
 
     def joined(self, other: "Sample", share: float = 1.0) -> "Sample":
         """Return these rows followed by the `other` ones, whose sums are multiplied by `share`."""
+        imputed = (
+            None
+            if self.imputed is None or other.imputed is None
+            else np.c_[self.imputed, other.imputed]
+        )
         return Sample(
             np.c_[self.y, other.y],
             np.r_[self.counts, np.ceil(share * other.counts)],
             np.r_[self.weights, share * other.weights],
             np.r_[self.squares, share * other.squares],
+            imputed,
         )
 
     def with_heavy(self, heavy: "Sample", n: float) -> "Sample":
@@ -96,7 +118,7 @@ class Sketch:
     def of(cls, y: Floats, sums: Floats) -> "Sketch":
         """Summarise the rows y (columns, n), whose `sums` (3, n) are those of `Weighting.of`."""
         total = sums.sum(axis=1)
-        ends = y.min(axis=1, initial=np.inf), y.max(axis=1, initial=-np.inf)
+        ends = np.fmin.reduce(y, axis=1, initial=np.inf), np.fmax.reduce(y, axis=1, initial=-np.inf)
         keys, y, sums = _distinct(row_keys(y), y, sums, y.shape[1])
         heavy = keys[sums[1] >= HEAVY_SHARE * total[1]]
         kept, whole = slice(SAMPLE_ROWS + 1), len(keys) <= SAMPLE_ROWS

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints
 from anovaspline.data import keys, times
+from anovaspline.data.censoring import Censored
 from anovaspline.data.encoding import Codec, Storage, factorize, storage_of
 from anovaspline.data.kinds import Categorical, Continuous, Kind, plain
 from anovaspline.data.levels import merge_levels
@@ -20,7 +21,6 @@ from anovaspline.errors import DataError, TooLargeError
 from anovaspline.terms import check_names
 
 MAX_LEVELS = 1000  # Of a column's labels, so many are told apart in its interactions.
-_DROPPED_ONE_IN = 5  # Dropping rows can bias a fit, so to drop more than a fifth takes consent.
 RARE = 5  # A level with fewer rows than this is pooled under other=True, and hints at unseen ones.
 _PLAIN_TYPE = re.compile(r"(?i:u?int|float)\d+|bool(ean)?|str(ing)?|\w+64\[.*")  # Draws take these.
 _LABELLED = {"boolean", "text", "category", "ordered"}
@@ -83,10 +83,10 @@ class Profile:
         How its chunks hold their values.
     listings
         Each distinct list of levels that its chunks declare.
-    zone
-        The time zone of its first time.
+    zone, has_empty
+        The time zone of its first time, and whether any cell is empty.
     labels, all_labels
-        The counts of its labels, if it has any: in the complete rows, and in all the rows.
+        The counts of its labels, if it has any: in the rows that are kept, and in all the rows.
     """
 
     storages: frozenset[Storage] = frozenset()
@@ -94,14 +94,15 @@ class Profile:
     forms: tuple[str, ...] = ()
     listings: tuple[tuple[Any, ...], ...] = ()
     zone: str | None = None
+    has_empty: bool = False
     labels: Counter[Any] | None = None
     all_labels: Counter[Any] | None = None
 
     @classmethod
-    def of(cls, name: str, filled: Any) -> "Profile":
+    def of(cls, name: str, filled: Any, has_empty: bool) -> "Profile":
         """Describe the cells of one chunk that are not empty, without counting labels."""
         if not len(filled):
-            return cls()
+            return cls(has_empty=has_empty)
         storage, form = storage_of(name, filled)
         listings = (
             (tuple(map(plain, filled.categories)),) if storage in ("category", "ordered") else ()
@@ -117,6 +118,7 @@ class Profile:
             (form,) if form else (),
             listings,
             zone,
+            has_empty,
         )
 
     def with_times(self) -> "Profile":
@@ -137,16 +139,41 @@ class Profile:
             self.forms + other.forms,
             tuple(dict.fromkeys(self.listings + other.listings)),
             self.zone or other.zone,
+            self.has_empty or other.has_empty,
             total(self.labels, other.labels),
             total(self.all_labels, other.all_labels),
         )
 
 
 @dataclass(frozen=True)
+class Retention:
+    """Which rows a fit keeps: the `complete` ones alone, or else all that say something.
+
+    A row says something if a cell of one of the `modelled` columns is not empty.
+    """
+
+    complete: bool
+    modelled: Collection[str]
+    censored: Mapping[str, Censored]
+
+    def dropped(self, empty: Mapping[str, Bools]) -> Bools:
+        """Tell which rows are not kept, from each column's empty cells."""
+        if self.complete:
+            return reduce(np.logical_or, empty.values())
+        return reduce(
+            np.logical_and, (cells for name, cells in empty.items() if name in self.modelled)
+        )
+
+
+@dataclass(frozen=True)
 class Survey:
-    """Totals that merge across chunks, with a profile of each of the `columns`."""
+    """Totals that merge across chunks, with a profile of each of the `columns`.
+
+    Of all the `rows`, some are `dropped`. The others may still be `incomplete`.
+    """
 
     rows: int
+    dropped: int
     incomplete: int
     empty: Counter[str]
     columns: dict[str, Profile]
@@ -155,41 +182,50 @@ class Survey:
     def merge(self, other: "Survey") -> "Survey":
         return Survey(
             self.rows + other.rows,
+            self.dropped + other.dropped,
             self.incomplete + other.incomplete,
             self.empty + other.empty,
             {name: profile.merge(other.columns[name]) for name, profile in self.columns.items()},
             max(self.largest_weight, other.largest_weight),
         )
 
-    def why_dropped(self) -> str:
-        """Return a sentence on the incomplete rows."""
+    def about_empty_cells(self, rows: int) -> str:
+        """Return a sentence that says that so many rows have empty cells, and where."""
         cells = ", ".join(f"{name!r} ({k:,})" for name, k in self.empty.most_common(10))
-        return f"{self.incomplete:,} of {self.rows:,} rows have empty cells, in {cells}."
+        return f"{rows:,} of {self.rows:,} rows have empty cells, in {cells}."
 
 
-def _survey_chunk(kinds: Mapping[str, Kind | None], weighting: Weighting, chunk: Chunk) -> Survey:
+def _survey_chunk(
+    kinds: Mapping[str, Kind | None], weighting: Weighting, retention: Retention, chunk: Chunk
+) -> Survey:
     counts, weights = weighting.multipliers(chunk)
-    incomplete = np.zeros(length(chunk), dtype=bool)
-    empty: Counter[str] = Counter()
-    columns = {}
+    blanks, columns = {}, {}
     for name, kind in kinds.items():
         blank = np.asarray(pd.isna(chunk[name]))
-        columns[name] = Profile.of(name, chunk[name][~blank] if blank.any() else chunk[name])
-        if blank.any() and not (isinstance(kind, Categorical) and kind.missing_level):
-            empty[name] = int(counts[blank].sum())
-            incomplete |= blank
+        columns[name] = Profile.of(
+            name, chunk[name][~blank] if blank.any() else chunk[name], blank.any()
+        )
+        if how := retention.censored.get(name):
+            blank = how.is_empty(chunk[name], chunk[how.partner])
+        blanks[name] = blank & (not (isinstance(kind, Categorical) and kind.missing_level))
+    dropped = retention.dropped(blanks)
     for name, kind in kinds.items():
         if isinstance(kind, Categorical) or (kind is None and columns[name].storages & _LABELLED):
             codes, found = factorize(name, chunk[name])
             everywhere = _counted(codes, found, counts)
-            complete = (
-                _counted(codes, found, counts * ~incomplete) if incomplete.any() else everywhere
-            )
-            columns[name] = replace(columns[name], labels=complete, all_labels=everywhere)
-    rows, dropped = int(counts.sum()), int(counts[incomplete].sum())
-    largest_weight = float(weights[~incomplete].max(initial=0))
+            kept = _counted(codes, found, counts * ~dropped) if dropped.any() else everywhere
+            columns[name] = replace(columns[name], labels=kept, all_labels=everywhere)
+    incomplete = reduce(np.logical_or, blanks.values()) & ~dropped
+    empty = Counter(
+        {name: int(counts[blank].sum()) for name, blank in blanks.items() if blank.any()}
+    )
+    rows, lost, partial_rows = (
+        int(part.sum()) for part in (counts, counts[dropped], counts[incomplete])
+    )
     # A unary plus drops a counter's zeros.
-    return Survey(rows, dropped, +empty, columns, largest_weight)
+    return Survey(
+        rows, lost, partial_rows, +empty, columns, float(weights[~dropped].max(initial=0))
+    )
 
 
 def _counted(codes: Ints, labels: list[Any], counts: Floats) -> Counter[Any]:
@@ -201,27 +237,25 @@ def _counted(codes: Ints, labels: list[Any], counts: Floats) -> Counter[Any]:
     return counted
 
 
-def survey(source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting) -> Survey:
+def survey(
+    source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, retention: Retention
+) -> Survey:
     """Pass over the rows of the columns that have these declared kinds."""
-    found = source.fold(partial(_survey_chunk, kinds, weighting), Survey.merge)
-    columns = found.columns.items()
-    return replace(
-        found, columns={name: p if kinds[name] else p.with_times() for name, p in columns}
-    )
+    found = source.fold(partial(_survey_chunk, kinds, weighting, retention), Survey.merge)
+    columns = {name: p if kinds[name] else p.with_times() for name, p in found.columns.items()}
+    return replace(found, columns=columns)
 
 
 def check_empty_cells(found: Survey, missing: str) -> None:
-    """Apply the policy for `missing` cells."""
-    if missing not in ("auto", "drop", "raise"):
-        raise DataError(f"missing={missing!r} must be 'auto', 'drop' or 'raise'.")
-    allowed = {"auto": found.rows / _DROPPED_ONE_IN, "drop": np.inf, "raise": 0}
-    if found.incomplete > allowed[missing]:
+    """Refuse a table that has too few rows left, or any empty cell under ``missing="raise"``."""
+    if missing == "raise" and found.dropped:
         raise DataError(
-            f"{found.why_dropped()} Leave those columns out, fill them in, or pass "
-            "missing='drop' (--missing drop) to fit the complete rows."
+            f"{found.about_empty_cells(found.dropped)} Fill them in, or pass missing='auto' "
+            "(--missing auto) to use the cells that are there."
         )
-    if (complete := found.rows - found.incomplete) < 2:
-        raise DataError(f"The table has {complete} complete rows. A density needs at least 2.")
+    if (kept := found.rows - found.dropped) < 2:
+        kind = "usable" if missing == "auto" else "complete"
+        raise DataError(f"The table has {kept} {kind} rows. A density needs at least 2.")
 
 
 def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
@@ -248,6 +282,7 @@ def make_codec(name: str, kind: Kind | None, profile: Profile) -> Codec:
 def _with_levels(codec: Codec, kind: Categorical, profile: Profile) -> Codec:
     """Return a codec of labels, whose levels are those declared or else those seen."""
     name, seen, categories = codec.name, profile.labels or Counter(), list[Any]()
+    kind = replace(kind, missing_level=kind.missing_level and profile.has_empty)
     if codec.storage == "ordered" and kind.ordered is None:
         kind = replace(kind, ordered=True)
     if kind.levels is None:
@@ -266,7 +301,7 @@ def _with_levels(codec: Codec, kind: Categorical, profile: Profile) -> Codec:
         elif order:
             categories = order
         elif codec.storage != "boolean" and levels:
-            # A rare label suggests that there are more, and so does one in an incomplete row alone.
+            # A rare label suggests that there are more, and so does one in a dropped row alone.
             rare = min(seen.values()) < RARE or len(profile.all_labels or ()) > len(seen)
             kind = replace(kind, open=kind.open or rare)
         if not levels:

@@ -1,6 +1,7 @@
 """A table ready to fit: its encoded source, which is read in passes, and its sample."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats
+from anovaspline.data.censoring import with_intervals
 from anovaspline.data.encoding import UNKNOWN, Codec
 from anovaspline.data.kinds import Continuous, Discrete, Kind, plain
+from anovaspline.data.observations import Observations
 from anovaspline.data.sample import HEAVY_SHARE, Sample, Sketch, row_keys
-from anovaspline.data.sources import Chunk, Source
-from anovaspline.data.survey import Survey, Weighting, make_codec
+from anovaspline.data.sources import Chunk, Source, Stream
+from anovaspline.data.survey import Retention, Survey, Weighting, make_codec
 from anovaspline.errors import DataError
 
 _FEWEST_ROWS = 1.5  # An effective sample size below this rounds to one row.
@@ -22,26 +25,47 @@ _LARGEST = 1e150  # The square of a larger value comes close to overflow.
 
 @dataclass(frozen=True)
 class EncodedSource:
-    """The complete rows of a source, encoded."""
+    """The rows that a fit keeps of a source, encoded.
+
+    They are an array y with a row for each column, and NaN in each cell that is not exact. After
+    those come two rows for each censored column: the ends of its intervals.
+    """
 
     source: Source
     codecs: Sequence[Codec]
     weighting: Weighting
+    retention: Retention
     survey: Survey
 
     @classmethod
     def of(
-        cls, source: Source, kinds: Mapping[str, Kind | None], weighting: Weighting, found: Survey
+        cls,
+        source: Source,
+        kinds: Mapping[str, Kind | None],
+        weighting: Weighting,
+        retention: Retention,
+        found: Survey,
     ) -> "EncodedSource":
         """Encode a surveyed source. Weights are divided by the largest, so no square overflows."""
         codecs = [make_codec(name, kind, found.columns[name]) for name, kind in kinds.items()]
-        return cls(source, codecs, replace(weighting, unit=found.largest_weight), found)
+        return cls(source, codecs, replace(weighting, unit=found.largest_weight), retention, found)
+
+    @property
+    def censored(self) -> list[int]:
+        """The positions of the censored columns."""
+        return [j for j, codec in enumerate(self.codecs) if codec.name in self.retention.censored]
 
     def encode(self, chunk: Chunk) -> tuple[Floats, Floats]:
-        """Return the complete rows' values (columns, n) and the sums (3, n) of `Weighting.of`."""
+        """Return the kept rows y, and the sums (3, n) of `Weighting.of`."""
         y = np.stack([codec.encode(chunk[codec.name]) for codec in self.codecs])
+        intervals = with_intervals(y, dict(enumerate(self.codecs)), self.retention.censored, chunk)
         sums = self.weighting.of(chunk)
-        keep = (sums[0] > 0) & ~np.isnan(y).any(axis=0)
+        keep = sums[0] > 0
+        if (unknown := np.isnan(y)).any():
+            y[unknown] = np.nan  # NaN has many spellings in bits, and rows are hashed by those.
+            empty = zip(self.codecs, Observations(y, intervals).empty_cells, strict=True)
+            keep &= ~self.retention.dropped({codec.name: cells for codec, cells in empty})
+        y = np.vstack([y, *intervals.values()]) if intervals else y
         return (y, sums) if keep.all() else (y.compress(keep, axis=1), sums[:, keep])
 
     def total(self, function: Callable[[Floats, Floats], Any]) -> Any:
@@ -55,8 +79,11 @@ class EncodedSource:
 
     def _checked(self, chunk: Chunk) -> tuple[Floats, Floats]:
         y, sums = self.encode(chunk)
-        for codec, values in zip(self.codecs, y, strict=True):
-            _check_support(codec, values, chunk[codec.name])
+        rows = Observations.unstacked(y, self.censored)
+        for j, codec in enumerate(self.codecs):
+            _check_support(codec, y[j], chunk[codec.name])
+            if j in rows.intervals:
+                _check_intervals(codec, rows.intervals[j])
         return y, sums
 
     def everything(self) -> "Table":
@@ -96,7 +123,7 @@ class EncodedSource:
             heavy = exact.sums[1] >= HEAVY_SHARE * weight
             light = sample.take(~np.isin(sketch.keys, exact.keys[heavy]))
             sample = light.with_heavy(exact.sample(weight_factor).take(heavy), n)
-        ranges = np.c_[sketch.lowest, sketch.highest]
+        ranges = np.c_[sketch.lowest, sketch.highest][: len(self.codecs)]
         return Table(self, sample, sketch.whole, int(count), n, weight_factor, ranges)
 
 
@@ -112,13 +139,15 @@ class Table:
     whole
         Whether the sample holds every row.
     n_rows, n
-        The number of complete rows, and Kish's effective number.
+        The number of rows that are kept, and Kish's effective number.
     weight_factor
         The factor by which the source's weights are multiplied, so that they sum to `n`.
     ranges
         The least and greatest value of each column in the whole table, of shape (columns, 2).
     copies
         The factor by which `n` was reduced, because rows were repeated more than by chance.
+    held
+        All the rows, if they are no longer those of the source but have had cells filled in.
     """
 
     rows: EncodedSource
@@ -129,11 +158,22 @@ class Table:
     weight_factor: float
     ranges: Floats
     copies: float = 1.0
+    held: Sample | None = None
+
+    @property
+    def observations(self) -> Observations:
+        """What is known of the cells of the sample."""
+        return Observations.unstacked(self.sample.y, self.rows.censored)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any cell was empty or censored."""
+        return bool(self.rows.survey.incomplete or self.rows.censored)
 
     def total(self, function: Callable[[Floats, Floats], Any]) -> Any:
         """Return the sum of ``function(y, weights)`` over the whole table, in chunks."""
-        if self.whole:
-            return function(self.sample.y, self.sample.weights)
+        if sample := self.sample if self.whole else self.held:
+            return function(sample.y, sample.weights)
         weight_factor = self.weight_factor  # So that the workers are not sent the whole table.
         return self.rows.total(lambda y, sums: function(y, sums[1] * weight_factor))
 
@@ -150,6 +190,15 @@ class Table:
         """Return the same table, with the `wanted` rows added to its sample, if there are any."""
         found = self.rows.sketch(wanted).sample(self.weight_factor)
         return replace(self, sample=self.sample.joined(found)) if len(found.counts) else self
+
+    def alone(self, sample: Sample, columns: Sequence[int]) -> "Table":
+        """Return a sample of some uncensored columns as a whole table, detached from the source."""
+        codecs = [self.rows.codecs[j] for j in columns]
+        retention = Retention(False, [codec.name for codec in codecs], {})
+        incomplete = int(np.isnan(sample.y).any(axis=0).sum())
+        found = Survey(len(sample.counts), 0, incomplete, Counter(), {}, 1.0)
+        rows = EncodedSource(Stream(list), codecs, Weighting(), retention, found)
+        return Table(rows, sample, True, found.rows, sample.n, 1.0, self.ranges[columns])
 
     def sampled(self) -> "Table":
         """Return the sample as a table of its own."""
@@ -171,7 +220,7 @@ def bounds_of(codec: Codec) -> tuple[float, float]:
 def _check_support(codec: Codec, y: Floats, original: Any) -> None:
     """Refuse an encoded value y that the column's kind cannot take."""
     name, (lower, upper) = codec.name, bounds_of(codec)
-    least, greatest = y.min(initial=np.inf), y.max(initial=-np.inf)
+    least, greatest = np.fmin.reduce(y, initial=np.inf), np.fmax.reduce(y, initial=-np.inf)
     if codec.labels and least == UNKNOWN:
         label = plain(original[int(np.argmax(codec.encode(original) == UNKNOWN))])
         raise DataError(
@@ -189,8 +238,18 @@ def _check_support(codec: Codec, y: Floats, original: Any) -> None:
             f"Column {name!r} holds {least if least < lower else greatest}, outside its bounds "
             f"[{lower}, {upper}]. Widen the bounds, or remove the row."
         )
-    if isinstance(codec.kind, Discrete) and (fractional := y[y != np.round(y)]).size:
+    if isinstance(codec.kind, Discrete) and (fractional := y[y % 1 > 0]).size:
         raise DataError(
             f"Column {name!r} is Discrete but holds {fractional[0]}. "
             "Round it, or declare it Continuous."
+        )
+
+
+def _check_intervals(codec: Codec, ends: Floats) -> None:
+    """Refuse an interval that lies wholly outside a column's bounds."""
+    lower, upper = bounds_of(codec)
+    if (outside := np.flatnonzero((ends[1] <= lower) | (ends[0] >= upper))).size:
+        raise DataError(
+            f"Column {codec.name!r} is censored to {ends[:, outside[0]].tolist()}, outside its "
+            f"bounds [{lower}, {upper}]. Widen the bounds, or remove the row."
         )

@@ -35,10 +35,12 @@ class Tally:
 
     @classmethod
     def of(cls, sample: Sample, j: int) -> "Tally":
-        """Return the tally of column j."""
-        order = np.argsort(sample.y[j])
+        """Return the tally of column j's exact cells."""
+        order = np.argsort(sample.y[j])[: np.count_nonzero(~np.isnan(sample.y[j]))]  # NaN is last.
         values = sample.y[j, order]
-        starts = np.flatnonzero(np.r_[True, np.diff(values) > tie_tolerance(values[1:]) / 2])
+        starts = np.flatnonzero(
+            np.r_[len(values) > 0, np.diff(values) > tie_tolerance(values[1:]) / 2]
+        )
         counts = np.add.reduceat(sample.counts[order], starts)
         return cls(values[starts], counts, np.add.reduceat(sample.weights[order], starts))
 

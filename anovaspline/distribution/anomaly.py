@@ -24,6 +24,7 @@ def tail_probabilities(
 
     The draws are rounded as the data are, since rounding takes a row off a thin ridge.
     """
+    rows = Observations(rows.values)  # A censored cell is ranked as an empty one.
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
         if not section.given:

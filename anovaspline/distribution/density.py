@@ -5,7 +5,7 @@ which works on floats and on the positions of columns, and decodes the answer.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -15,17 +15,33 @@ import pandas as pd
 
 from anovaspline.arrays import BLOCK_ROWS, Floats
 from anovaspline.data import sources
+from anovaspline.data.censoring import Censored, with_intervals
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Kind
 from anovaspline.data.matching import match_columns
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.anomaly import tail_probabilities
+from anovaspline.distribution.filling import best_values, filled_in
+from anovaspline.distribution.gaps import GapTree, draw_gaps
 from anovaspline.distribution.section import Section
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.terms import as_names, check_names
 from anovaspline.threads import in_threads
 
 MAX_SAMPLE_CELLS = 1 << 29  # Four gigabytes of floats.
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a density knows of the table that it was fitted to, beyond its columns' values.
+
+    That is how they were `censored`, where they were empty, and the `layout` of all the table's
+    columns if some were left out.
+    """
+
+    censored: Mapping[str, Censored] = field(default_factory=dict)
+    gap_trees: Sequence[GapTree] = ()
+    layout: Sequence[str] = ()
 
 
 class Density:
@@ -35,11 +51,11 @@ class Density:
     counting measure along categories, counts and atoms, and length elsewhere.
     """
 
-    _layout: Sequence[str] = ()  # The fitted table's columns, if some of them were left out.
-
-    def __init__(self, section: Section, codecs: Sequence[Codec]) -> None:
+    def __init__(
+        self, section: Section, codecs: Sequence[Codec], origin: Origin | None = None
+    ) -> None:
         # For the library's own use: the same density in encoded values, and each column's encoding.
-        self.section, self.codecs = section, codecs
+        self.section, self.codecs, self._origin = section, codecs, origin or Origin()
 
     def __repr__(self) -> str:
         fixed = {
@@ -67,14 +83,15 @@ class Density:
     def logpdf(self, rows: Any) -> Floats:
         """Return the log density of each row, with its missing cells integrated out.
 
-        It is −inf outside declared bounds or for a label that cannot occur, and NaN only if a
-        `given` cell is missing. A dask table gives a lazy dask Array.
+        It is −inf outside declared bounds or for a label that cannot occur. A censored cell counts
+        with the probability of its interval, if the rows have the column that says so. A dask table
+        gives a lazy dask Array.
         """
         if sources.library_of(rows) == "dask":
             from anovaspline.data.distributed import map_rows
 
             return map_rows(self.logpdf, rows)
-        parts = sources.split(match_columns(rows, self.columns, self._layout), BLOCK_ROWS)
+        parts = sources.split(self._matched(rows), BLOCK_ROWS)
         values = in_threads(lambda part: self.section.log_density(self._encoded(part)), parts)
         return np.concatenate(list(values))
 
@@ -92,12 +109,17 @@ class Density:
         return tail_probabilities(self.section, self.codecs, self.encode(rows), seed)
 
     def sample(
-        self, n: int, seed: int | np.random.Generator | None = None, *, rounded: bool = True
+        self,
+        n: int,
+        seed: int | np.random.Generator | None = None,
+        *,
+        gaps: bool = False,
+        rounded: bool = True,
     ) -> pd.DataFrame:
         """Return n independent draws, with the data's types.
 
         They are `rounded` as the data are: to the same grids and calendar, and within the same
-        ends.
+        ends. With `gaps`, cells are empty as they were in the data, depending on the rest of the row.
         """
         self.require_joint("sample")
         if not isinstance(n, Integral) or n < 0:
@@ -106,33 +128,49 @@ class Density:
             raise TooLargeError(
                 f"{n:,} rows are over {MAX_SAMPLE_CELLS:,} cells. Draw them in batches."
             )
-        rng, columns = _generator(seed), {}
+        rng = _generator(seed)
         y = self.section.distribution.draw(self.section.fixed, int(n), rng)
-        for name, j in self._index.items():
-            codec = self.codecs[j]
-            columns[name] = codec.as_written(codec.rounded(y[j], rng) if rounded else y[j], rounded)
-        return pd.DataFrame(columns)
+        for j in self.section.shown if rounded else ():
+            y[j] = self.codecs[j].rounded(y[j], rng)
+        table = pd.DataFrame(
+            {name: self.codecs[j].as_written(y[j], rounded) for name, j in self._index.items()}
+        )
+        if gaps:
+            empty = draw_gaps(self._origin.gap_trees, y, rng)
+            for name, j in self._index.items():
+                if empty[j].any():
+                    column = (
+                        table[name].astype(object) if table[name].dtype == bool else table[name]
+                    )
+                    table[name] = column.where(~empty[j])
+        return table
 
-    def impute(self, rows: Any, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
-        """Return a copy of the rows, with each missing cell drawn given the rest of its row."""
-        chunk = match_columns(rows, self.columns, self._layout)
-        known, rng = self._encoded(chunk), _generator(seed)
-        drawn = self.section.distribution.draw(self._conditions(known), 1, rng)
+    def impute(
+        self, rows: Any, seed: int | np.random.Generator | None = None, *, how: str = "draw"
+    ) -> pd.DataFrame:
+        """Return a copy of the rows, with each empty cell filled in from the rest of its row.
+
+        With ``how="draw"`` it is a draw, so repeated calls give multiple imputations. With
+        ``how="best"`` it is the conditional mean of a number, or the likeliest label.
+        """
+        if how not in ("draw", "best"):
+            raise DataError(f"{how=} must be 'draw' or 'best'.")
+        chunk, distribution = self._matched(rows), self.section.distribution
+        known = self._encoded(chunk)
+        empty, conditions = known.empty_cells, self._conditions(known)
+        lacking = np.flatnonzero(empty[list(self.section.shown)].any(axis=0))
+        if how == "draw":
+            y = distribution.draw(conditions[lacking], 1, rng := _generator(seed))
+        else:  # Its chains' noise is slight, and the same each time unless there is a seed.
+            y = best_values(
+                distribution, self.codecs, conditions[lacking], rng := _generator(seed or 0)
+            )
         table = rows.copy() if isinstance(rows, pd.DataFrame) else pd.DataFrame(chunk)
         for key in table.columns:
-            j = self._index.get(str(key))
-            if j is not None and (empty := np.isnan(known.values[j])).any():
-                codec, column = self.codecs[j], table[key]
-                if column.dtype.kind in "Mm":  # These rows do not hold their times as text.
-                    codec = replace(codec, form=None, dtype=str(column.dtype))
-                filled = pd.Series(codec.as_written(codec.rounded(drawn[j], rng)), table.index)
-                if isinstance(column.dtype, pd.CategoricalDtype):
-                    filled = filled.astype(object)
-                    new = pd.Index(filled.dropna().unique()).difference(column.cat.categories)
-                    column = column.cat.add_categories(new)
-                elif pd.api.types.is_integer_dtype(column) and filled.dtype.kind == "f":
-                    column = column.astype("Float64")
-                table[key] = filled if empty.all() else column.mask(empty, filled).infer_objects()
+            if (j := self._index.get(str(key))) is not None and empty[j].any():
+                codec, values = self.codecs[j], y[j, empty[j, lacking]]
+                values = codec.rounded(values, rng) if how == "draw" or codec.is_time else values
+                table[key] = filled_in(table[key], empty[j], codec, values)
         return table
 
     def marginal(self, *names: Any) -> "Density":
@@ -142,7 +180,7 @@ class Density:
         positions = tuple(dict.fromkeys(self.positions_of(flat)))
         if not positions:
             raise DataError(f"marginal needs at least one of the columns {list(self.columns)}.")
-        return Density(replace(self.section, shown=positions), self.codecs)
+        return Density(replace(self.section, shown=positions), self.codecs, self._derived)
 
     def condition(self, values: Mapping[Any, Any]) -> "Density":
         """Return the density of the other columns, given a value for each of some."""
@@ -163,11 +201,13 @@ class Density:
         if set(fixed) >= set(self.section.modelled):
             raise DataError("Conditioning on every modelled column leaves no density. Use logpdf.")
         shown = tuple(j for j in self.section.shown if j not in fixed)
-        return Density(Section(distribution, shown, Observations(evidence)), self.codecs)
+        return Density(
+            Section(distribution, shown, Observations(evidence)), self.codecs, self._derived
+        )
 
     def cdf(self, rows: Any) -> Floats:
         """Return P(every column ≤ the row's value), with levels in their order."""
-        limits, modelled = self.encode(rows, wrap=False), self.section.modelled
+        limits, modelled = self._limits(rows), self.section.modelled
         if len(modelled) == 1:
             return self._mass(limits, upper=False)
         self._require_given(limits)
@@ -176,7 +216,7 @@ class Density:
     def sf(self, x: Any) -> Floats:
         """Return 1 − `cdf` for one column, accurate far into the tail."""
         self._only_column("sf")
-        return self._mass(self.encode(x, wrap=False), upper=True)
+        return self._mass(self._limits(x), upper=True)
 
     def ppf(self, q: Any) -> Any:
         """Return the quantiles of one column, as an array."""
@@ -189,9 +229,7 @@ class Density:
         (j,), levels = self.positions_of([str(name)]), _probabilities(q)
         if j in self.section.given:
             raise DataError(f"{name!r} is given, not modelled, so it has no quantiles.")
-        known = self._encoded(
-            match_columns(rows, self.columns, self._layout, optional=str(name))
-        ).without([j])
+        known = self._encoded(self._matched(rows, optional=str(name))).without([j])
         marginals = self.section.marginals(j, self._conditions(known))
         parts = (marginal.quantiles(levels) for _, marginal in marginals)
         values = np.vstack([np.empty((0, len(levels))), *parts])
@@ -237,16 +275,42 @@ class Density:
         check_names(names, self.columns, "The call")
         return [self._index[name] for name in names]
 
-    def encode(self, rows: Any, wrap: bool = True) -> Observations:
-        # For the library's own use. Without `wrap`, the end of a modelled period stays the end.
-        return self._encoded(match_columns(rows, self.columns, self._layout), wrap)
+    def encode(self, rows: Any) -> Observations:
+        # For the library's own use.
+        return self._encoded(self._matched(rows))
+
+    def _limits(self, rows: Any) -> Observations:
+        """Encode the upper limits of a `cdf`. They are never censored, and a period's end stays so."""
+        return self._encoded(match_columns(rows, self.columns, self._origin.layout), wrap=False)
+
+    @property
+    def _derived(self) -> Origin:
+        return replace(self._origin, layout=())
+
+    def _matched(self, rows: Any, optional: str | None = None) -> sources.Chunk:
+        """Return the density's columns of some rows, and those that say how any are censored."""
+        chunk = match_columns(rows, self.columns, self._origin.layout, optional)
+        present = set(
+            map(
+                str,
+                getattr(rows, "column_names", None)
+                or getattr(rows, "columns", rows if isinstance(rows, Mapping) else ()),
+            )
+        )
+        partners = [
+            how.partner
+            for name, how in self._origin.censored.items()
+            if name in chunk and how.partner in present
+        ]
+        return match_columns(rows, [*chunk, *partners]) if partners else chunk
 
     def _encoded(self, chunk: sources.Chunk, wrap: bool = True) -> Observations:
-        columns = {}
-        for name, values in chunk.items():
-            j = self._index[name]
-            columns[j] = self.codecs[j].encode(values, wrap or j in self.section.given)
-        return self.section.rows(columns, sources.length(chunk))
+        shown = {j: self.codecs[j] for name, j in self._index.items() if name in chunk}
+        columns = {
+            j: c.encode(chunk[c.name], wrap or j in self.section.given) for j, c in shown.items()
+        }
+        y = self.section.rows(columns, sources.length(chunk)).values
+        return Observations(y, with_intervals(y, shown, self._origin.censored, chunk))
 
     def _conditions(self, rows: Observations) -> Observations:
         """Return the rows with impossible cells emptied, and check that no given cell is empty."""
@@ -287,7 +351,7 @@ class Density:
             )
 
     def _require_given(self, rows: Observations) -> None:
-        for name in self.given:
+        for name in self.given if self.section.distribution.needs_given else ():
             if (empty := np.flatnonzero(np.isnan(rows.values[self._index[name]]))).size:
                 raise DataError(
                     f"Row {empty[0]} has no usable value of the given column {name!r}, whose own "

@@ -1,18 +1,19 @@
 """The interface of a fitted distribution, in encoded values and with columns by position."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, Ints, blocks
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.cells import Cells
 from anovaspline.data.observations import Observations
 from anovaspline.data.sample import row_keys
 
 _DRAWS = 50_000  # A probability from so many has a standard error of at most 0.002.
+_DRAWS_PER_ROW = 512  # Their mean adds 0.1% to the error of an imputed cell.
 # The draws for a divergence: of a margin whose density is cheap, and of any other.
 _CHEAP_DRAWS, _COSTLY_DRAWS = 10_000, 2000
 
@@ -33,6 +34,19 @@ class Marginal:
         return self.cells.quantiles(self.probabilities, q)
 
 
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Column j's distribution in some `rows` that lack it, as `probabilities` of some `values`.
+
+    Both have the shape (rows, points), or (1, points) if all the rows share them.
+    """
+
+    j: int
+    rows: Ints
+    values: Floats
+    probabilities: Floats
+
+
 class Distribution(ABC):
     """A distribution of the `modelled` columns given the others, each of which has an axis.
 
@@ -43,6 +57,7 @@ class Distribution(ABC):
 
     axes: Sequence[Axis]
     modelled: Sequence[int]
+    needs_given = True  # Whether a row must have a value in every given column.
 
     @abstractmethod
     def log_integral(self, rows: Observations) -> Floats:
@@ -75,6 +90,16 @@ class Distribution(ABC):
     def draws(self, row: Observations, count: int = _DRAWS) -> Floats:
         """Return the same draws each time, for an average."""
         return self.draw(row, count, np.random.default_rng(0))
+
+    def spreads(self, rows: Observations, rng: np.random.Generator) -> Iterator[Spread]:
+        """Yield the distribution of each unknown cell, given the rest of its row."""
+        for block in blocks(len(rows), _DRAWS // _DRAWS_PER_ROW):
+            y = self.draw(rows[block], _DRAWS_PER_ROW, rng).reshape(
+                len(self.axes), -1, _DRAWS_PER_ROW
+            )
+            for j, lacking in enumerate(np.isnan(rows.values[:, block])):
+                each = np.full((1, _DRAWS_PER_ROW), 1 / _DRAWS_PER_ROW)
+                yield Spread(j, block.start + np.flatnonzero(lacking), y[j, lacking], each)
 
     def probability(self, rows: Observations) -> Floats:
         """Return the probability that each row's cells lie in their intervals."""

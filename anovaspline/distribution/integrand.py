@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Floats, blocks
+from anovaspline.arrays import Bools, Floats, Ints, blocks
 from anovaspline.data.observations import Observations
 from anovaspline.integrate.exact.integrals import Integrals
 from anovaspline.integrate.exact.integrator import MAX_CELLS, Exact
@@ -68,31 +68,43 @@ class Integrand:
         y = rows.values
         if not np.isnan(y).any():
             return self._log_product(y)
-        values = np.full(len(rows), np.nan)
-        for free, group in rows.patterns():
-            if len(free) == len(y) == len(self.sizes):
-                values[group] = self.log_normalizer
-            elif self.sizes.keys() >= set(free):
-                values[group] = self._log_product(y[:, group], free)
-                group = group[values[group] > -np.inf]
-                if free and len(group):
-                    values[group] += self._log_sums(y[:, group], free)
+        unknown, given = np.isnan(y), [j for j in range(len(y)) if j not in self.sizes]
+        values = self._log_product(y, unknown)
+        values[unknown[given].any(axis=0)] = np.nan
+        values[nothing := unknown.all(axis=0) & (not given)] = self.log_normalizer
+        # Given the exact cells, each connected set of the others is independent of the rest. Many
+        # patterns of gaps hold the same set, which is then integrated for all their rows at once.
+        pieces: dict[tuple[int, ...], list[Ints]] = {}
+        wanted = np.flatnonzero((values > -np.inf) & ~nothing)
+        for free, group in rows[wanted].patterns() if len(wanted) else ():
+            for piece in self.space.connected(free):
+                pieces.setdefault(piece, []).append(wanted[group])
+        for piece, groups in pieces.items():
+            group = np.concatenate(groups)
+            values[group] += self._log_sums(y[:, group], piece)
         return values
 
-    def _log_product(self, y: Floats, free: Sequence[int] = ()) -> Floats:
-        """Return the log of the base measures and the terms that touch no `free` column."""
-        absent = set(free)
-        terms = [s for s in self.tensors if absent.isdisjoint(s)] if absent else self.tensors
+    def _log_product(self, y: Floats, unknown: Bools | None = None) -> Floats:
+        """Return the log of the base measures and the terms that touch no `unknown` cell."""
 
         def block(rows: slice) -> Floats:
-            design, total = Design(self.space.axes, y[:, rows]), np.zeros(rows.stop - rows.start)
+            own, total = y[:, rows], np.zeros(rows.stop - rows.start)
+            lacking = (
+                {} if unknown is None else {j: u for j, u in enumerate(unknown[:, rows]) if u.any()}
+            )
+            design = Design(self.space.axes, np.where(np.isnan(own), 0, own) if lacking else own)
             for j, axis in enumerate(self.space.axes):
+                exact = ~lacking[j] if j in lacking else slice(None)
                 if j not in self.sizes:
-                    total[~axis.can_be_given(y[j, rows])] = -np.inf
-                elif j not in absent:
-                    total += axis.log_base(y[j, rows])
-            for s in terms:
-                design.gather(s, self.tensors[s], total)
+                    total[~axis.can_be_given(own[j])] = -np.inf
+                else:
+                    total[exact] += axis.log_base(own[j, exact])
+            for s, tensor in self.tensors.items():
+                if lacking.keys().isdisjoint(s):
+                    design.gather(s, tensor, total)
+                elif not (skipped := np.any([lacking[j] for j in s if j in lacking], axis=0)).all():
+                    design.gather(s, tensor, term := np.zeros(len(total)))
+                    total += np.where(skipped, 0, term)
             return total
 
         return np.concatenate([np.empty(0), *in_threads(block, blocks(y.shape[1]))])
@@ -151,7 +163,7 @@ class Integrand:
     def _annealed_sums(self, y: Floats, sizes: Mapping[int, int]) -> Floats:
         """Return the same by Monte Carlo. Rows of one or two cells share one set of draws."""
         observed = [j for j in range(len(y)) if j not in sizes]
-        if len(observed) <= 2 and len(self.sizes) == len(y):
+        if len(observed) <= 2 and len(self.sizes) == len(y) and not np.isnan(y[observed]).any():
             field = Field(self.space, self.finest(observed, 1e3) or {}, self._particles)
             return marginals.log_marginal(field, self.θ, y) + self.log_normalizer
         fields = (self.field(y[:, rows], sizes) for rows in blocks(y.shape[1], _ANNEALED_ROWS))

@@ -1,19 +1,21 @@
 """Stone's form as a `Distribution`, whose functionals are exact wherever a tree is affordable."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from anovaspline.arrays import Floats, blocks
 from anovaspline.axes.axis import QuadratureRule
 from anovaspline.data.observations import Observations
-from anovaspline.distribution import marginal, sampling
-from anovaspline.distribution.distribution import Distribution, Marginal
-from anovaspline.distribution.integrand import Integrand
+from anovaspline.distribution import imputation, marginal, sampling
+from anovaspline.distribution.distribution import Distribution, Marginal, Spread
+from anovaspline.distribution.integrand import EXACT_LIMITS, Integrand, TreeLimits
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.exact.rowwise import RowSums
 from anovaspline.integrate.field import ROW
+from anovaspline.integrate.monte_carlo.gibbs import Path
 from anovaspline.kernels import normalise
+from anovaspline.solve.estimate import Estimate
 
 # A functional uses the finest rules within so many cells, which take about 20 ms. A probability
 # has fewer, since it needs a tree for each row.
@@ -28,11 +30,24 @@ class LogSpline(Distribution):
         self.integrand, self.axes = integrand, integrand.space.axes
         self.modelled = list(integrand.sizes)
 
+    @classmethod
+    def of(
+        cls, estimate: Estimate, log_normalizer: float, limits: TreeLimits = EXACT_LIMITS
+    ) -> "LogSpline":
+        """Return the density that an estimate describes."""
+        path = Path(estimate.proposal, estimate.θ)
+        return cls(
+            Integrand(estimate.space, estimate.θ, estimate.sizes, log_normalizer, path, limits)
+        )
+
     def log_integral(self, rows: Observations) -> Floats:
         return self.integrand.log_integral(rows)
 
     def draw(self, rows: Observations, repeats: int, rng: np.random.Generator) -> Floats:
         return sampling.draw(self.integrand, rows, repeats, rng)
+
+    def spreads(self, rows: Observations, rng: np.random.Generator) -> Iterator[Spread]:
+        return imputation.spreads(self.integrand, rows, rng)
 
     def marginal(self, j: int, rows: Observations, alone: bool = False) -> Marginal:
         return marginal.marginal(self.integrand, j, rows, alone)
@@ -89,6 +104,13 @@ class LogSpline(Distribution):
         """Each node counts with the share of its mass that lies in the interval."""
         integrand, values = self.integrand, np.empty(len(rows))
         for free, group in rows.patterns():
+            # The empty cells that no term joins to an interval do not change its probability.
+            free = [
+                j
+                for piece in integrand.space.connected(free)
+                if rows.intervals.keys() & piece
+                for j in piece
+            ]
             if (sizes := integrand.finest(free, _CELLS_PER_ROW)) is None:
                 values[group] = super().probability(rows[group])
                 continue
@@ -100,6 +122,8 @@ class LogSpline(Distribution):
                 exact = Exact(integrand.field(part.values, sizes), np.inf, conditional=True)
                 potentials = exact.potentials.at(integrand.θ)
                 for j, ends in part.intervals.items():
+                    if j not in sizes:  # It is exact in these rows.
+                        continue
                     below, within = (
                         self.axes[j].shares_below(exact.field.rules[j], y) for y in ends
                     )

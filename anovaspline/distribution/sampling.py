@@ -9,6 +9,7 @@ from anovaspline.arrays import BLOCK_ROWS, Floats, Ints, blocks, compiled, take_
 from anovaspline.axes.axis import QuadratureRule
 from anovaspline.axes.cells import LEAST, MOST
 from anovaspline.data.observations import Observations
+from anovaspline.distribution import imputation
 from anovaspline.distribution.integrand import Integrand
 from anovaspline.integrate.conditional import FullConditional
 from anovaspline.integrate.exact.integrator import Exact
@@ -25,6 +26,7 @@ _REACH = 1.5  # The longest jump, in cells of the fit's own rule.
 # Spreading a node over a cell of that rule can add this share to a conditional variance. A finer
 # rule adds less, each Metropolis move removes over half, and moves go on until it is negligible.
 _EXCESS, _DECAY, _NEGLIGIBLE = 0.2, 0.45, 0.003
+_EXACT_PATTERNS = 32  # Each takes about ten milliseconds, however few rows have it.
 _MOVES_PER_SWEEP = 4  # Moves in a row share the work of finding their column's conditional.
 
 
@@ -33,12 +35,25 @@ def draw(
 ) -> Floats:
     """Return `repeats` copies of each row, with its empty cells drawn given the rest.
 
-    The result has the shape (columns, n · repeats), and the copies of a row are adjacent.
+    The result has the shape (columns, n · repeats), and the copies of a row are adjacent. Each of
+    the commonest patterns of gaps has a junction tree. The other rows, and those with a censored
+    cell, are drawn by Gibbs chains.
     """
     y = observations.values
     drawn = np.repeat(y, repeats, axis=1)
-    for missing, rows in observations.patterns() if drawn.size else ():
-        if not missing:
+    patterns = [
+        pattern for pattern in (observations.patterns() if drawn.size else ()) if pattern[0]
+    ]
+    chained = np.zeros(y.shape[1], dtype=bool)
+    for ends in observations.intervals.values():
+        chained |= np.isfinite(ends).any(axis=0)
+    for _, rows in sorted(patterns, key=lambda pattern: -len(pattern[1]))[_EXACT_PATTERNS:]:
+        chained[rows] = True
+    if chained.any():
+        copies = observations[np.repeat(np.flatnonzero(chained), repeats)]
+        drawn[:, np.repeat(chained, repeats)] = imputation.draws(integrand, copies, rng)
+    for missing, every in patterns:
+        if not len(rows := every[~chained[every]]):
             continue
         cells = min(_CELLS / len(rows), _CELLS_PER_DRAW * repeats + _FREE_CELLS)
         exact = integrand.finest(missing, cells)

@@ -56,8 +56,14 @@ class Section:
         return float(self.distribution.log_integral(self.fixed)[0])
 
     def log_density(self, rows: Observations) -> Floats:
-        """Return the log density of the rows' exact cells."""
+        """Return the log density of the exact cells, times the probability of any intervals."""
         values = self.distribution.log_integral(rows)
+        if rows.intervals:
+            censored = (np.isnan(rows.values) & ~rows.empty_cells).any(axis=0) & (values > -np.inf)
+            with np.errstate(divide="ignore"):
+                values[censored] += (
+                    np.log(self.distribution.probability(rows[censored])) if censored.any() else 0
+                )
         if not self.given:
             return values - self._log_normalizer
         normalizers = self.distribution.log_integral(rows.without(self.modelled))
@@ -80,4 +86,4 @@ class Section:
         for j in self.shown:
             observed = np.flatnonzero(~np.isnan(y[j]))
             y[j, observed[~self.distribution.possible(j, y[j, observed])]] = np.nan
-        return Observations(y)
+        return Observations(y, rows.intervals)

@@ -16,6 +16,7 @@ from anovaspline.axes.making.inference import make_columns, refuse_linear_relati
 from anovaspline.data.copies import discount_copies
 from anovaspline.data.table import Table
 from anovaspline.estimators import stone
+from anovaspline.estimators.covariates import with_given_filled
 from anovaspline.estimators.request import Request
 from anovaspline.select.search import search
 from anovaspline.select.state import Plan
@@ -47,6 +48,9 @@ def _columns(request: Request, table: Table, tick: stone.Tick) -> tuple[list[Col
     columns, table = make_columns(table, request.kinds, settings, tick)
     refuse_linear_relations([column.codec for column in columns], table, plan.joins)
     if plan.given:
+        if any(table.rows.survey.empty[plan.names[j]] for j in plan.given) and table.has_gaps:
+            axes = [column.candidates[0]() for column in columns]
+            table = with_given_filled(axes, table, sorted(plan.given), plan.seed)
         table = table.thinned(_CONDITIONAL_ROWS[min(len(plan.modelled), 4) - 1])
     return columns, table
 

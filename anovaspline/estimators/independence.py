@@ -49,6 +49,7 @@ def independence_test(
     only as a product (Shah and Peters, 2020). So no choice that the fits make is biased by the
     dependence under test.
 
+    It uses the rows that are complete in all these columns.
     A label of over 13 levels is also tested level by level, and the p-value is then conservative.
 
     The residuals' products are averaged over all rows, so a dependence that reverses between
@@ -66,7 +67,7 @@ def independence_test(
     a, b, given = str(a), str(b), as_names(given)
     if len({a, b, *given}) < 2 + len(given):
         raise DataError(f"{a!r}, {b!r} and given={given!r} must name different columns.")
-    _, rows = make_request(data, [a, b, *given], seed=seed).read()
+    _, rows = replace(make_request(data, [a, b, *given], seed=seed), missing="drop").read()
     codecs, sample = rows.rows.codecs, discount_copies(rows, PRICE_LIST).sample
     table = {codec.name: codec.decode(y) for codec, y in zip(codecs, sample.y, strict=True)}
     # Larger samples can afford to look for finer dependence.

@@ -1,7 +1,7 @@
 """The arguments of `fit`, checked and put in terms of the table's columns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -11,9 +11,10 @@ import pandas as pd
 
 from anovaspline import registry
 from anovaspline.data import keys, sources
-from anovaspline.data.kinds import Kind
+from anovaspline.data.censoring import Censored
+from anovaspline.data.kinds import Continuous, Kind
 from anovaspline.data.sources import Source, Stream
-from anovaspline.data.survey import Weighting, check_empty_cells, survey
+from anovaspline.data.survey import LEAVE_OUT, Retention, Weighting, check_empty_cells, survey
 from anovaspline.data.table import EncodedSource, Table
 from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError, TooLargeError
@@ -43,15 +44,27 @@ class Request:
     basis: Any = None
     partition: Any = None
     missing: str = "auto"
+    censored: Mapping[str, Censored] = field(default_factory=dict)
 
     def read(self) -> tuple["Request", Table]:
-        """Return the request without its keys and free text, and its table, from two passes.
+        """Return the request without its keys, free text and empty columns, and its table, from two passes.
 
         Leaving a column out changes which rows are complete and which are alike, so the passes
         are then made again.
         """
-        found, reasons = survey(self.source, self.kinds, self.weighting), {}
+        if self.missing not in ("auto", "drop", "raise"):
+            raise DataError(f"missing={self.missing!r} must be 'auto', 'drop' or 'raise'.")
+        modelled = [self.plan.names[j] for j in self.plan.modelled]
+        retention = Retention(self.missing != "auto", modelled, self.censored)
+        found, reasons = (
+            survey(self.source, self.kinds, self.weighting, retention),
+            dict[str, str | None](),
+        )
         for name, profile in found.columns.items():
+            if found.empty[name] == found.rows > 0:
+                if name not in self.optional:
+                    raise DataError(f"Column {name!r} is empty. {LEAVE_OUT}.")
+                reasons[name] = "empty, so the data cannot show its distribution"
             if self.kinds[name] is None and profile.all_labels:
                 if profile.storages == {"text"}:
                     keys.refuse_numbers_as_text(name, profile.all_labels)
@@ -59,9 +72,13 @@ class Request:
                     reasons[name] = keys.why_not_labels(profile.all_labels)
         if not any(reasons.values()):
             check_empty_cells(found, self.missing)
-            table = EncodedSource.of(self.source, self.kinds, self.weighting, found).summarise()
+            table = EncodedSource.of(
+                self.source, self.kinds, self.weighting, retention, found
+            ).summarise()
             for j, codec in enumerate(table.rows.codecs):
-                whole = not (codec.labels or codec.is_time or (table.sample.y[j, :20] % 1).any())
+                whole = not (
+                    codec.labels or codec.is_time or (table.sample.y[j, :20] % 1 > 0).any()
+                )
                 if whole and codec.name in self.optional:
                     reasons[codec.name] = keys.why_not_numbers(
                         codec.name, Tally.of(table.sample, j)
@@ -124,11 +141,16 @@ def make_request(
     given: Any = (),
     seed: Any = 0,
     integration: str = "auto",
+    censored: Any = None,
 ) -> Request:
     """Check every argument that can be checked without reading the rows."""
     source, weighting, available = open_source(data, counts, weights)
     given = as_names(() if given is None else given)
     check_names(given, available, "given=")
+    censored = _censoring(censored, available, given)
+    available = [
+        name for name in available if name not in {how.partner for how in censored.values()}
+    ]
     search = Search() if isinstance(terms, str) and terms == "auto" else terms
     if isinstance(search, Search):
         stated, listed = search.include, Terms(search.include, available).add(*available)
@@ -170,7 +192,7 @@ def make_request(
         int(seed),
         integration,
     )
-    named = {*given, *(names[j] for s in exclude for j in s)}
+    named = {*given, *censored, *(names[j] for s in exclude for j in s)}
     if not isinstance(stated, Integral):
         named |= set(Terms(stated, available).columns)
     named |= (
@@ -181,7 +203,32 @@ def make_request(
     if isinstance(smoothing, Mapping):
         named |= {names[j] for term in smoothing for j in _subset_of(term, subset)}
     kinds = _kinds(columns, names, available)
-    return Request(source, weighting, kinds, plan, frozenset(names) - named)
+    check_names(censored, names, "censored=")
+    for name in censored:
+        if not isinstance(kind := kinds[name] or Continuous(), Continuous):
+            raise DataError(f"Column {name!r} is censored, so it must be Continuous, not {kind}.")
+        kinds[name] = kind
+    return Request(source, weighting, kinds, plan, frozenset(names) - named, censored=censored)
+
+
+def _censoring(censored: Any, available: list[str], given: tuple[str, ...]) -> dict[str, Censored]:
+    """Return ``censored=`` with its names as text, if they are those of suitable columns."""
+    stated = {} if censored is None else censored
+    if not isinstance(stated, Mapping) or not all(
+        isinstance(how, Censored) for how in stated.values()
+    ):
+        raise DataError(
+            f"{censored=} must be a dict such as {{'days': asp.Censored(observed='died')}}."
+        )
+    named = {str(name): how for name, how in stated.items()}
+    for name, how in named.items():
+        check_names([name, how.partner], available, "censored=")
+        if name in given or how.partner in (*given, *named):
+            raise DataError(
+                f"Column {name!r} is censored by {how.partner!r}. Neither can be given, and "
+                f"{how.partner!r} cannot be censored itself."
+            )
+    return named
 
 
 def _excluded(terms: Any) -> list[Any]:

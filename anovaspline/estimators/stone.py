@@ -25,8 +25,10 @@ from anovaspline.errors import ConvergenceError, NotIdentifiableError, TooLargeE
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.field import Evidence
 from anovaspline.integrate.rules import probes_of
+from anovaspline.likelihood.completion import Completions
 from anovaspline.likelihood.conditional import ConditionalLikelihood
-from anovaspline.likelihood.likelihood import JointLikelihood
+from anovaspline.likelihood.incomplete import IncompleteLikelihood
+from anovaspline.likelihood.likelihood import JointLikelihood, Likelihood
 from anovaspline.select.budget import needs_monte_carlo
 from anovaspline.select.pieces import Picks, choose_pieces
 from anovaspline.select.resolution import starting_ranks
@@ -42,6 +44,8 @@ from anovaspline.space.statistics import Statistics
 Tick = Callable[[str], None]
 
 _TRIAL_TOLERANCE, _TRIAL_STEPS = 1e-3, 60  # For a candidate partition: nats, and Newton steps.
+# An E-step of the last fit visits about so many unknown cells, in this range of sweeps.
+_FINAL_CELLS, _FINAL_SWEEPS = 30_000, (2, 6)
 _RUNAWAY = 0.1  # Nats by which a last Newton step moves a term only if it has no maximum.
 
 
@@ -91,8 +95,13 @@ def start(
     Without smoothing, 𝒢 must be identifiable: only g = 0 may vanish on the whole sample. That is
     not checked if the maximum is known to `exist`.
     """
-    problem, statistics = _problem(axes, table, plan, tick)
-    state = State(plan, problem, Estimate.empty(axes, plan.modelled))
+    empty, completions = Estimate.empty(axes, plan.modelled), None
+    if table.has_gaps:
+        completions = Completions(
+            empty.space, empty.sizes, table.sample, table.observations, plan.seed
+        )
+    problem, statistics = _problem(axes, table, plan, tick, completions)
+    state = State(plan, problem, empty)
     terms = [s for s in plan.include if not set(s) <= set(plan.given)]
     space = state.estimate.space
     ranks = starting_ranks(space, terms)
@@ -103,7 +112,8 @@ def start(
     unpenalised = {s: r for s, r in state.estimate.space.ranks.items() if plan.smoothing(s) == 0}
     if unpenalised and not exists:
         check_dimension(max(map(math.prod, unpenalised.values())))  # Before any Gram matrix.
-        require_identifiable(space.with_ranks(unpenalised), table.sample, table.rows.codecs)
+        sample = problem.likelihood.completed(table.sample)
+        require_identifiable(space.with_ranks(unpenalised), sample, table.rows.codecs)
     automatic = plan.integration == "auto" and not plan.given
     if plan.integration == "monte-carlo" or (
         automatic and needs_monte_carlo(problem, state.estimate)
@@ -113,16 +123,23 @@ def start(
 
 
 def _problem(
-    axes: tuple[Axis, ...], table: Table, plan: Plan, tick: Tick
+    axes: tuple[Axis, ...],
+    table: Table,
+    plan: Plan,
+    tick: Tick,
+    completions: Completions | None,
+    sweeps: int = 2,
 ) -> tuple[Problem, Statistics]:
     """Return the log-likelihood ℓ(g) = Σ_i g(Y_i) − n c(g) of a table, as a problem to solve."""
     statistics, sample = Statistics(axes, table), table.sample
-    likelihood = JointLikelihood(statistics, table.n, table)
+    likelihood: Likelihood = JointLikelihood(statistics, table.n, table)
     if plan.given:
         features = {j: axes[j].features(sample.y[j]) for j in plan.given}
         evidence = Evidence(features, sample.weights / sample.n)
         likelihood = ConditionalLikelihood(statistics, table.n, table, evidence)
-    probes = probes_of(axes, sample)
+    if completions:
+        likelihood = IncompleteLikelihood(likelihood, completions, sweeps)
+    probes = probes_of(axes, likelihood.completed(sample))
     return Problem(likelihood, plan.smoothing, JunctionTreeIntegration(), probes, tick), statistics
 
 
@@ -135,16 +152,20 @@ def finish(
     precise: bool,
 ) -> Estimation:
     """Maximise the likelihood of the whole table, from a state that has seen only its sample."""
-    if not table.whole:
-        whole, statistics = _problem(
-            state.estimate.space.axes, table, state.plan, state.problem.tick
-        )
+    completions = getattr(state.problem.likelihood, "completions", None)
+    if completions or not table.whole:
+        cells = completions.chains.unknown.sum() if completions else 1
+        sweeps = 2 * int(np.clip(_FINAL_CELLS / max(cells, 1), *_FINAL_SWEEPS) / 2)
+        axes, tick = state.estimate.space.axes, state.problem.tick
+        whole, statistics = _problem(axes, table, state.plan, tick, completions, sweeps)
         state = replace(state, problem=replace(state.problem, likelihood=whole.likelihood))
     state, maximum = persist(
         state,
         table.sample,
         lambda at: at.problem.integration.conclude(at.problem, at.estimate, precise),
     )
+    if isinstance(likelihood := state.problem.likelihood, IncompleteLikelihood):
+        maximum = replace(maximum, expansion=likelihood.exact_value(maximum.expansion))
     if state.plan.given:
         _refuse_separation(state.plan, maximum)
     return Estimation(columns, state.after(maximum), maximum, statistics, rivals)

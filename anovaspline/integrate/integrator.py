@@ -5,12 +5,12 @@ C(θ) = log ∫ m · exp(θ · B). Its gradient is E[B] and its Hessian is Cov[B
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints, lower_root
 from anovaspline.integrate.field import Field
 from anovaspline.space.design import Subset
 
@@ -51,6 +51,23 @@ class Clique:
     shared: int
     covariance: Floats
     tiers: Sequence[Tier] = ()
+    total: float = 1.0  # The second moment of the constant, in the same units as the tiers'.
+
+    def thinned(self, shares: Floats) -> "Clique":
+        """Return the information that is left if each function is seen in a share of the rows.
+
+        With the covariance as LLᵀ, that is L diag(shares) Lᵀ, where the functions that are seen most
+        come first: what one adds to those before it is learnt only where it is seen. The functions
+        of a clique with tiers all take the mean share of those.
+        """
+        if self.tiers:
+            share = float(np.mean(np.concatenate([shares[tier.indices[0]] for tier in self.tiers])))
+            tiers = [replace(tier, moments=share * tier.moments) for tier in self.tiers]
+            return replace(self, covariance=share * self.covariance, tiers=tiers, total=share)
+        order = np.argsort(-shares[self.indices], kind="stable")
+        L = np.empty_like(self.covariance)
+        L[order] = lower_root(self.covariance[np.ix_(order, order)])
+        return replace(self, covariance=(L * shares[self.indices[order]]) @ L.T)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,30 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from anovaspline.arrays import Floats
+from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
 from anovaspline.integrate.field import NO_EVIDENCE, Evidence
 from anovaspline.integrate.integrator import Clique, Integrator, Moments
 from anovaspline.space.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """What it means for an expansion that its sums T are expected values, over unknown cells.
+
+    Attributes
+    ----------
+    offset
+        What turns the complete rows' expected log-likelihood into about that of the observed cells.
+    noise
+        A vector distributed like the error of T, unless T is exact.
+    shares
+        For each coefficient, about the share of the complete rows' information that was observed.
+    """
+
+    offset: float
+    noise: Floats | None
+    shares: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +44,13 @@ class Expansion:
     T: Floats
     n: float
     moments: Moments
+    gaps: "Gaps | None" = None
 
     @cached_property
     def value(self) -> float:
         """The log-likelihood."""
-        return float(self.θ @ self.T - self.n * self.moments.log_normalizer)
+        offset = self.gaps.offset if self.gaps else 0.0
+        return float(self.θ @ self.T - self.n * self.moments.log_normalizer) + offset
 
     @cached_property
     def gradient(self) -> Floats:
@@ -38,6 +60,10 @@ class Expansion:
     def information(self) -> list[Clique]:
         """Return the blocks of the information per row that lie within a clique."""
         return self.moments.cliques()
+
+    def observed_information(self, complete: list[Clique]) -> list[Clique]:
+        """Return the blocks of the information that the observed cells hold, from the `complete` ones."""
+        return [clique.thinned(self.gaps.shares) for clique in complete] if self.gaps else complete
 
     def information_times(self, v: Floats) -> Floats:
         """Return the information per row times v."""
@@ -64,6 +90,14 @@ class Likelihood(ABC):
     @abstractmethod
     def expand(self, integrator: Integrator, θ: Floats) -> Expansion:
         """Return the expansion at θ, on the integrator's space and rules."""
+
+    def renewed(self, integrator: Integrator, expansion: Expansion) -> Expansion:
+        """Return the expansion at the same θ, with any expected sums taken under that θ."""
+        return expansion
+
+    def completed(self, sample: Sample) -> Sample:
+        """Return the rows of the table's sample, with a value in every cell."""
+        return sample
 
 
 class JointLikelihood(Likelihood):

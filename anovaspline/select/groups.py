@@ -15,6 +15,7 @@ rows are compared with draws from the fit, and the residual says which of the tw
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -55,14 +56,16 @@ def group_statistics(
         U = U + members @ (weights * r)
         S = S + members @ (squares * row_products([part.squares(1) for part in parts]))
         V = V + members @ (squares * row_products([part.squares(0) for part in parts]))
-        fourth = fourth + (squares[:, 0] ** 2 / sample.counts[rows]) @ np.square(r * r)
+        fourth = fourth + (squares[:, 0] * (squares[:, 0] / sample.counts[rows])) @ np.square(r * r)
     S, V = S[:, places], V[:, places]
     # One typical large square is added to each variance, or two rare values that chanced to share
     # a group would pass for an effect.
     one_row = np.diag(np.maximum(fourth / (np.einsum("gkk->k", S) + 1e-300), 1))
     W = inverse_roots(V + one_row)
     scores = np.einsum("gkl,gl->gk", W, U) ** 2 - np.einsum("gkl,gkl->gk", W @ S, W)
-    others = 1 - 1 / np.bincount(groups, sample.counts)  # The share of products of different rows.
+    others = 1 - 1 / np.maximum(
+        np.bincount(groups, sample.counts), 1
+    )  # The share of products of different rows.
     df = others @ np.einsum("gkl,gkl->gk", W @ V, W) ** 2
     W = inverse_roots((1 - BERNSTEIN) * V + BERNSTEIN * S + BERNSTEIN * one_row)
     return scores.sum(axis=0), df, np.einsum("gkl,gl->gk", W, U) ** 2
@@ -97,8 +100,10 @@ class GroupTests:
                 residuals.residual(j),
                 self.space.neighbours([j]) & set(residuals.columns),
             )
+            seen = True if sample.imputed is None else ~sample.imputed[j][:, None]
             X = whiten(
-                np.hstack(
+                seen
+                * np.hstack(
                     [
                         np.ones((len(sample.weights), 1)),
                         *(residuals.centred(k).values for k in sorted(near)),
@@ -107,7 +112,7 @@ class GroupTests:
                 sample,
             )
             left = factor.values - X @ ((X.T * sample.weights) @ factor.values / sample.n)
-            self._responses[j] = ScoreFactor(left, factor.variances)
+            self._responses[j] = ScoreFactor(left * seen, factor.variances)
         return self._responses[j]
 
     def scores(self, term: Subset) -> list[Score]:
@@ -215,7 +220,7 @@ def two_samples(sample: Sample, draws: int) -> tuple[Sample, ScoreFactor]:
     """
     rows, each = sample.counts.sum(), sample.n / draws
     ones = np.ones(draws)
-    both = sample.joined(
+    both = replace(sample, imputed=None).joined(
         Sample(np.empty((len(sample.y), draws)), ones, each * ones, each**2 * ones)
     )
     variance = both.squares.sum() / (rows + draws) * both.counts / both.squares

@@ -84,12 +84,15 @@ class ScoreFactor:
             at_nodes = axis.ungrouped().rule(0).features[1][:, :width]
             at_rows = G[j] @ at_nodes
         means = p @ at_nodes
-        shares = sample.weights / sample.n
+        # An imputed cell is no evidence: given the rest, its residual's expectation is 0.
+        seen = None if sample.imputed is None else ~sample.imputed[j][:, None]
+        shares = sample.weights / sample.n * (True if seen is None else seen[:, 0])
         second = (at_nodes.T * (shares @ p)) @ at_nodes
         root = _whitening(second - (means.T * shares) @ means, np.trace(second)).T
         means = means @ root
         variances = p @ _packed_products(at_nodes @ root) - _packed_products(means)
-        return cls(at_rows @ root - means, variances)
+        values = at_rows @ root - means
+        return cls(values, variances) if seen is None else cls(values * seen, variances * seen)
 
     def first(self, k: int) -> "ScoreFactor":
         """The first k functions of a residual."""

@@ -38,7 +38,9 @@ def search(state: State, sample: Sample) -> State:
         state, maximum = persist(state, sample, _rough_fit)
         if state.problem.integration != integration:  # The fit began again, and so do its rounds.
             growing, k = True, 0
-        state, residuals = moves.pruned(state.after(maximum), maximum, sample)
+        state, residuals = moves.pruned(
+            state.after(maximum), maximum, state.problem.likelihood.completed(sample)
+        )
         ranks, problem, estimate = state.estimate.space.ranks, state.problem, state.estimate
         if growing:
             if order > 1:
@@ -102,7 +104,12 @@ def by_monte_carlo(state: State, sample: Sample) -> State:
     terms, plan = list(state.estimate.space.ranks), state.plan
     # Monte Carlo keeps a dense Hessian, which has no room for every level's own coefficients.
     space = Space(tuple(axis.ungrouped() for axis in state.estimate.space.axes), {})
-    state = replace(state, problem=replace(state.problem, probes=probes_of(space.axes, sample)))
+    state = replace(
+        state,
+        problem=replace(
+            state.problem, probes=probes_of(space.axes, state.problem.likelihood.completed(sample))
+        ),
+    )
     ranks = resolution.dense_ranks(space, terms)
     check_dimension(space.with_ranks(ranks).dimension)
     mains: dict[Subset, Ranks] = {s: ranks[s] for s in terms if len(s) == 1}

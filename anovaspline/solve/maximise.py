@@ -39,6 +39,10 @@ _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are check
 # With Monte Carlo: the standard errors that a step may seem to lose, the share of the sampling
 # error that may be left, the allowance for noise, and the steps over which a stall is judged.
 _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
+# EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
+# least so many steps over the least observed share, which counts as no less than the third number.
+_EM_NOISE, _EM_ROUNDS, _SLOWEST_EM = 2, 1.5, 0.1
+_EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +76,9 @@ class PenalisedLikelihood(newton.Objective):
 
     @cached_property
     def inverse_hessian(self) -> InverseHessian:
-        """About (H + S)⁻¹, where H is the information."""
-        return InverseHessian(self._information, self.problem.n, self.estimate.precision)
+        """About (H + S)⁻¹, where H is the information of the observed cells."""
+        information = self.expansion.observed_information(self._information)
+        return InverseHessian(information, self.problem.n, self.estimate.precision)
 
     @cached_property
     def _damping(self) -> Floats:
@@ -89,7 +94,8 @@ class PenalisedLikelihood(newton.Objective):
 
     @cached_property
     def _damped(self) -> InverseHessian:
-        if not self.estimate.space.grouped:
+        """The inverse that a step uses: damped, and with the information of complete rows."""
+        if not (self.estimate.space.grouped or self.expansion.gaps):
             return self.inverse_hessian
         precision = self.estimate.precision + self._damping
         return InverseHessian(self._information, self.problem.n, precision)
@@ -103,6 +109,10 @@ class PenalisedLikelihood(newton.Objective):
         """
         space, damped = self.estimate.space, self._damped.variances
         edfs = edf(self.estimate, damped / np.maximum(1 - self._damping * damped, 1e-12))
+        if (
+            gaps := self.expansion.gaps
+        ):  # An edf is h / (h + s), and only a share of h was observed.
+            edfs = gaps.shares * edfs / (1 - (1 - gaps.shares) * edfs)
         for s in space.grouped:
             if len(s) > 1 and s == space.grouping(s):
                 observed = self.expansion.T[space.slices[s]]
@@ -119,6 +129,17 @@ class PenalisedLikelihood(newton.Objective):
             return self.problem.n * self.expansion.information_times(v) + self._damped.precision * v
 
         return conjugate_gradients(product, self._damped.solve, self.gradient, self.accuracy)
+
+    def renewed(self) -> Self:
+        """Return the objective at the same θ, after an E-step if the rows have gaps."""
+        return replace(
+            self, expansion=self.problem.likelihood.renewed(self.integrator, self.expansion)
+        )
+
+    def imputation_noise(self) -> float:
+        """Return the part of a step's slope that is due to the noise of the last E-step."""
+        error = self.expansion.gaps.noise if self.expansion.gaps else None
+        return 0.0 if error is None else float(error @ self._damped.solve(error))
 
     def at(self, θ: Floats) -> Self:
         expansion = self.problem.likelihood.expand(self.integrator, θ)
@@ -215,6 +236,7 @@ class _Ascent:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
+        following = following.renewed() if start.expansion.gaps else following
         self.unchecked += step.length * step.slope / 2
         if not self.refining or self.unchecked <= _RECHECK * n:
             return following
@@ -226,6 +248,18 @@ class _Ascent:
 
     def _is_settled(self, step: newton.Step[PenalisedLikelihood], remaining: float) -> bool:
         start = step.start
+        if (gaps := start.expansion.gaps) and not start.noise:
+            # A step of EM goes only the observed share of the way, and so gains its square.
+            share, steps = max(float(gaps.shares.min(initial=1)), _SLOWEST_EM), len(self.gains)
+            if gaps.noise is None:
+                remaining += step.slope / 2 * (1 / share - 1)
+                return remaining < self.tolerance or (
+                    steps >= _EM_STEPS and step.slope < _STUCK * self.problem.n
+                )
+            within_noise = remaining < self.tolerance + _EM_NOISE * start.imputation_noise()
+            return (within_noise and steps >= _EM_ROUNDS / share) or (
+                steps >= _EM_STEPS and step.slope < _EM_LEFT * self.problem.n
+            )
         if not start.noise:
             return remaining < self.tolerance
         # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are gains

@@ -37,7 +37,8 @@ class MonteCarloIntegration(Integration):
         space, anchor = estimate.space, None
         check_dimension(space.dimension)
         if likelihood.table is not None:
-            sample = likelihood.table.thinned(_ANCHOR_ROWS).sample
+            table = replace(likelihood.table, sample=likelihood.completed(likelihood.table.sample))
+            sample = table.thinned(_ANCHOR_ROWS).sample
             _, anchor = row_moments(space, space.features(sample.y), sample.weights)
         rng = np.random.default_rng([self.seed, estimate.iterations])
         return Annealing(Field(space, estimate.sizes), estimate.proposal, rng, self.sweeps, anchor)
@@ -80,7 +81,9 @@ class MonteCarloIntegration(Integration):
                     estimate=estimate,
                     expansion=replace(objective.expansion, moments=guarded.particles),
                     inverse_hessian=InverseHessian(
-                        guarded.particles.cliques(), n, estimate.precision
+                        objective.expansion.observed_information(guarded.particles.cliques()),
+                        n,
+                        estimate.precision,
                     ),
                     notes=(note,) * (share < 1),
                     normalizer=normalizer,

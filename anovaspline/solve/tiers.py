@@ -21,7 +21,7 @@ def shared_part(clique: Clique) -> Clique:
         if tier.shared.any():
             moments = tier.moments[:, tier.shared][:, :, kept]
             tiers.append(Tier(tier.indices[:, tier.shared], tier.shared[tier.shared], moments))
-    return Clique(clique.indices[:k], k, clique.covariance[:k, :k], tiers)
+    return Clique(clique.indices[:k], k, clique.covariance[:k, :k], tiers, clique.total)
 
 
 def _by_ancestor(array: Floats, ancestors: int) -> Floats:
@@ -47,7 +47,7 @@ class NestedRoot:
         self.members = [clique.indices[None], *(tier.indices for tier in clique.tiers)]
         self.indices = np.concatenate([part.ravel() for part in self.members])
         ungrouped = np.zeros((1, 1 + len(clique.indices), 1 + len(clique.indices)))
-        ungrouped[0, 0, 0], ungrouped[0, 1:, 1:] = 1, clique.covariance
+        ungrouped[0, 0, 0], ungrouped[0, 1:, 1:] = clique.total, clique.covariance
         # blocks[k][j] is the part of H + S between tiers k and j, for each group of tier k.
         ends = np.cumsum([len(ungrouped[0]), *(tier.indices.shape[1] for tier in clique.tiers)])
         rows = [ungrouped, *(tier.moments for tier in clique.tiers)]

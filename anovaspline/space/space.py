@@ -109,7 +109,23 @@ class Space:
 
     def neighbours(self, columns: Collection[int]) -> set[int]:
         """Return the other columns of the terms that touch these."""
-        return {a for j in columns for s in self.touching[j] for a in s}.difference(columns)
+        return set[int]().union(*(self._adjacent[j] for j in columns)).difference(columns)
+
+    def connected(self, columns: Collection[int]) -> list[Subset]:
+        """Return some columns in sets, such that no term touches two of the sets."""
+        left, pieces = set(columns), []
+        while left:
+            piece = [min(left)]
+            left.remove(piece[0])
+            for j in piece:  # It grows as its neighbours are found.
+                piece += sorted(joined := left & self._adjacent[j])
+                left -= joined
+            pieces.append(tuple(sorted(piece)))
+        return pieces
+
+    @cached_property
+    def _adjacent(self) -> list[set[int]]:
+        return [{a for s in terms for a in s} for terms in self.touching]
 
     @cached_property
     def _reaches(self) -> list[list[int]]:

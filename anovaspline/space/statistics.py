@@ -14,13 +14,23 @@ from anovaspline.space.space import Space
 
 
 def _sum_rows(axes: Sequence[Axis], terms: Sequence[Subset], y: Floats, weights: Floats) -> Floats:
-    """Return Σ w B_s(y) for each term, then Σ w log m_j(y_j) for each main effect, end to end."""
+    """Return Σ w B_s(y) for each term, then Σ w log m_j(y_j) for each main effect, end to end.
+
+    A sum runs over the rows in which its columns are all exact.
+    """
     mains = [s[0] for s in terms if len(s) == 1]
     total = np.zeros(sum(math.prod(axes[j].size for j in s) for s in terms) + len(mains))
     for rows in blocks(len(weights)):
-        design, w = Design(axes, y[:, rows]), weights[rows]
-        bases = [(w * axes[j].log_base(y[j, rows])).sum() for j in mains]
-        total += np.concatenate([*(design.scatter(s, w).ravel() for s in terms), bases])
+        own, w, exact = y[:, rows], weights[rows], ~np.isnan(y[:, rows])
+        by_term = dict.fromkeys(terms, w)
+        if not (complete := exact.all()):
+            own, by_term = np.nan_to_num(own), {s: w * exact[list(s)].all(axis=0) for s in terms}
+        design, kept = Design(axes, own), [slice(None) if complete else exact[j] for j in mains]
+        bases = [
+            (w[some] * axes[j].log_base(own[j, some])).sum()
+            for j, some in zip(mains, kept, strict=True)
+        ]
+        total += np.concatenate([*(design.scatter(s, by_term[s]).ravel() for s in terms), bases])
     return total
 
 

@@ -84,6 +84,9 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "selection": record["selection"],
         "diagnostics": record["diagnostics"],
         "left_out": {},
+        "censored": {},
+        "gap_trees": [],
+        "covariates": None,
         "weighting": [None, None],
         "layout": [],
     }

@@ -7,6 +7,9 @@ old tree into the new.
 """
 
 import dataclasses
+from collections.abc import Callable
+from copy import copy
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,9 +31,12 @@ from anovaspline.axes.scales import Coordinate, Scale
 from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
 from anovaspline.bases import Basis
 from anovaspline.data.calendar import Calendar
+from anovaspline.data.censoring import Censored
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Categorical, Continuous, Discrete, Periodic
 from anovaspline.data.precision import Precision, Repeats
+from anovaspline.distribution.gaps import GapTree
+from anovaspline.distribution.logspline import LogSpline
 from anovaspline.errors import PluginError
 from anovaspline.partitions import Partition
 from anovaspline.solve.estimate import Estimate
@@ -74,6 +80,8 @@ _NODES: dict[str, tuple[type, str]] = {
     "margin": (Margin, "note mean_log_base uncertainty"),
     "uncertainty": (Uncertainty, "edf=dimension points variances"),
     "histogram": (Histogram, "edges shares atom_shares"),
+    "censored": (Censored, "observed side upper"),
+    "gap tree": (GapTree, "column rates splits cuts sides"),
     "wald": (Wald, "statistic df divergence"),
     "diagnostics": (
         Diagnostics,
@@ -145,6 +153,9 @@ def to_tree(record: Record) -> Tree:
         "selection": record.selection.to_dict("list"),
         "diagnostics": _written(record.diagnostics),
         "left_out": record.diagnostics.left_out,
+        "censored": {name: _written(how) for name, how in record.censored.items()},
+        "gap_trees": _written(record.gap_trees),
+        "covariates": _covariates(record.covariates()) if record.covariates else None,
         "weighting": list(record.weighting),
         "layout": list(record.layout),
     }
@@ -184,6 +195,23 @@ def _term(record: Record, s: Subset) -> Tree:
     }
 
 
+def _covariates(joint: LogSpline) -> Tree:
+    space, θ = joint.integrand.space, joint.integrand.θ
+    return {
+        "terms": [{"columns": list(s), "coefficients": space.block(θ, s)} for s in space.ranks],
+        "rule_sizes": list(joint.integrand.sizes.values()),
+        "log_normalizer": joint.integrand.log_normalizer,
+    }
+
+
+def _read_covariates(tree: Tree, axes: tuple[Axis, ...]) -> Callable[[], LogSpline]:
+    blocks = {tuple(term["columns"]): term["coefficients"] for term in tree["terms"]}
+    space = Space(axes, {}).with_ranks({s: θ.shape for s, θ in blocks.items()})
+    θ = np.concatenate([np.empty(0), *(blocks[s].ravel() for s in space.ranks)])
+    estimate = Estimate(space, θ, 0 * θ, {}, dict(enumerate(tree["rule_sizes"])))
+    return partial(copy, LogSpline.of(estimate, tree["log_normalizer"]))
+
+
 def from_tree(tree: Tree) -> Record:
     """Build the model that a tree describes."""
     columns, terms = tree["columns"], {tuple(term["columns"]): term for term in tree["terms"]}
@@ -213,6 +241,9 @@ def from_tree(tree: Tree) -> Record:
         return Decomposition(A, tree["constants"][measure], vector(η), handed, V)
 
     diagnostics = dataclasses.replace(_read(tree["diagnostics"]), left_out=tree["left_out"])
+    given = tuple(
+        axis for axis, size in zip(axes, of_columns("rule_size"), strict=True) if size is None
+    )
     unsettled = tuple(s for s in terms if terms[s]["unsettled"])
     return Record(
         codecs=of_columns("encoding"),
@@ -232,6 +263,9 @@ def from_tree(tree: Tree) -> Record:
         n=tree["effective_rows"],
         n_rows=tree["rows"],
         copies=tree["copies"],
+        censored={name: _read(how) for name, how in tree["censored"].items()},
+        gap_trees=_read(tree["gap_trees"]),
+        covariates=tree["covariates"] and _read_covariates(tree["covariates"], given),
         weighting=tuple(tree["weighting"]),
         layout=tuple(tree["layout"]),
         loglik=tree["loglik"],

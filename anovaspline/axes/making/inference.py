@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anovaspline.arrays import Floats
+from anovaspline.axes.making.censored import censored_column
 from anovaspline.axes.making.column import Column, Settings, label_column, number_column
 from anovaspline.axes.making.levels import is_few_valued
 from anovaspline.data.encoding import Codec
@@ -22,6 +23,7 @@ from anovaspline.errors import DataError
 _COUNT_RANGE, _COUNT_SHARE, _COUNT_TIES = 100, 0.02, 5
 _GREATEST_COUNT = 1e12  # Floats this large still place a lattice's half-integer edges precisely.
 _RELATION_ROWS = 4096  # An exact relation holds in any rows, so only these first are examined.
+_FEWEST_ROWS = 20  # Fewer complete rows than this, in a table with gaps, show no relation.
 _FEW_VALUES = 4  # Columns with no more values than this can be collinear by chance.
 _SINGULAR = 1e-13  # An eigenvalue of a Gram matrix of unit vectors below this is rounding error.
 
@@ -41,7 +43,13 @@ def make_columns(
     for j, codec in enumerate(table.rows.codecs):
         tick(f"column {j + 1} of {len(declared)}")
         tally = Tally.of(table.sample, j)
-        if codec.labels:
+        if j in table.rows.censored:
+            column = censored_column(
+                codec, tally, table.observations.intervals[j], table.sample.weights, settings
+            )
+        elif not len(tally.values):
+            return _with_rows_of(j, table, declared, settings, tick)
+        elif codec.labels:
             column = label_column(
                 codec, tally, _rows_by_level(table, j), j not in settings.unshrunk
             )
@@ -57,22 +65,42 @@ def make_columns(
         for j, column in enumerate(columns):
             if isinstance(column.codec.kind, Discrete | Continuous):
                 axis = column.candidates[0]()
-                if axis.is_point_mass(table.sample.y[j]).all():
+                y = table.sample.y[j]
+                if j not in table.rows.censored and axis.is_point_mass(y[~np.isnan(y)]).all():
                     gapped[j] = axis
 
         def impossible(y: Floats) -> Any:
-            return np.isinf([axis.log_base(y[j]) for j, axis in gapped.items()]).any(axis=0)
+            masses = [
+                np.where(np.isnan(y[j]), 0, axis.log_base(np.nan_to_num(y[j])))
+                for j, axis in gapped.items()
+            ]
+            return np.isinf(masses).any(axis=0)
 
         if gapped and (wider := table.with_rows(impossible)) is not table:
             return make_columns(wider, declared, settings, tick)
     return columns, table
 
 
+def _with_rows_of(
+    j: int,
+    table: Table,
+    declared: Mapping[str, Kind | None],
+    settings: Settings,
+    tick: Callable[[str], None],
+) -> tuple[list[Column], Table]:
+    """Make the columns again, with the rows that hold a column which the sample lacks entirely."""
+    if table.whole or (wider := table.with_rows(lambda y: ~np.isnan(y[j]))) is table:
+        name = table.rows.codecs[j].name
+        raise DataError(f"Column {name!r} is empty in all the rows that can be used. {LEAVE_OUT}.")
+    return make_columns(wider, declared, settings, tick)
+
+
 def _rows_by_level(table: Table, j: int) -> Floats:
     """Return the table's number of rows with each of column j's labels."""
     codec, sample = table.rows.codecs[j], table.sample
     if table.whole:  # Unlike the survey, the sample knows which rows are mere copies.
-        return np.bincount(sample.y[j].astype(int), sample.counts, len(codec.labels))
+        tally = Tally.of(sample, j)
+        return np.bincount(tally.values.astype(int), tally.counts, len(codec.labels))
     seen = table.rows.survey.columns[codec.name].labels or Counter()
     codes = codec.encode(np.array(list(seen), dtype=object)).astype(int)
     return np.bincount(codes, list(seen.values()), len(codec.labels))
@@ -101,8 +129,10 @@ def refuse_linear_relations(
     y = table.sample.y[:, :_RELATION_ROWS]
     continuous = [j for j, codec in enumerate(codecs) if isinstance(codec.kind, Continuous)]
     columns = [j for j in continuous if len(np.unique(y[j])) > _FEW_VALUES]
-    if len(columns) < 2:
+    complete = ~np.isnan(y[columns]).any(axis=0)
+    if len(columns) < 2 or complete.sum() < min(y.shape[1], _FEWEST_ROWS):
         return
+    y = y[:, complete]
     y = y[columns] - np.median(y[columns], axis=1, keepdims=True)
     typical, greatest = np.quantile(np.abs(y), 0.9, axis=1), np.abs(y).max(axis=1)
     y /= np.maximum(typical, 1e-6 * greatest)[:, None]

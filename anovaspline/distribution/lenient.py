@@ -1,0 +1,147 @@
+"""A distribution that also takes unseen labels, and empty cells in its given columns.
+
+An unseen label says nothing of the row's other cells. If its column is modelled, it has the
+probability that the axis gives it, and is then integrated out as an empty cell is. If its column is
+given, it is an empty cell. A row with such cells has the density
+
+    f(y | x_observed) = ∫ f(y | x) p(x_empty | x_observed) dx_empty,
+
+where p is a joint model of the given columns. The integral is a mean over some draws from p.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from anovaspline.arrays import Bools, Floats, Ints, blocks
+from anovaspline.data.observations import Observations
+from anovaspline.data.sample import row_keys
+from anovaspline.distribution.distribution import Distribution, Marginal, Spread
+
+_STAND_INS = 256  # Draws of a row's empty given cells.
+_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixture:
+    """Some `rows`, each as consecutive `copies` whose given cells are complete.
+
+    `logs` is the log density of each copy's modelled cells, of shape (rows, copies of each).
+    """
+
+    rows: Ints
+    copies: Observations
+    logs: Floats
+
+
+class Lenient(Distribution):
+    """A `strict` distribution, extended. `covariates` returns the model of its given columns."""
+
+    def __init__(self, strict: Distribution, covariates: Callable[[], Distribution] | None) -> None:
+        self.strict, self.axes, self.modelled = strict, strict.axes, strict.modelled
+        self.covariates, self.needs_given = covariates, covariates is None
+        self._open = [j for j, axis in enumerate(self.axes) if axis.unseen_mass]
+
+    def _emptied(self, rows: Observations) -> Observations:
+        """Return the rows with each unseen label made empty."""
+        unseen = {j: self.axes[j].is_unseen(rows.values[j]) for j in self._open}
+        if not any(mask.any() for mask in unseen.values()):
+            return rows
+        y = rows.values.copy()
+        for j, mask in unseen.items():
+            y[j, mask] = np.nan
+        return Observations(y, rows.intervals)
+
+    def _lacking(self, rows: Observations) -> Bools:
+        """Tell which rows have an empty given cell that can be averaged over."""
+        return np.isnan(rows.values[self.given]).any(axis=0) & (not self.needs_given)
+
+    def _mixtures(self, rows: Observations) -> Iterator[_Mixture]:
+        """Yield the lacking rows in blocks. Rows with the same given cells share their draws."""
+        if not len(lacking := np.flatnonzero(self._lacking(rows))):
+            return
+        assert self.covariates is not None
+        keys = row_keys(np.nan_to_num(rows.values[np.ix_(self.given, lacking)], nan=np.inf))
+        _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+        for block in blocks(len(first), _BLOCK_ROWS):
+            given = Observations(rows.values[np.ix_(self.given, lacking[first[block]])])
+            drawn = self.covariates().draw(given, _STAND_INS, np.random.default_rng(0))
+            drawn = drawn.reshape(len(self.given), -1, _STAND_INS)
+            members = np.flatnonzero((same >= block.start) & (same < block.stop))
+            for some in (members[part] for part in blocks(len(members), _BLOCK_ROWS)):
+                copies = rows[np.repeat(lacking[some], _STAND_INS)]
+                copies.values[self.given] = drawn[:, same[some] - block.start].reshape(
+                    len(self.given), -1
+                )
+                logs = np.zeros(len(copies))
+                if not np.isnan(copies.values[self.modelled]).all():
+                    logs = self.strict.log_integral(copies)
+                    logs -= np.where(
+                        logs > -np.inf, self.strict.log_integral(copies.without(self.modelled)), 0
+                    )
+                yield _Mixture(lacking[some], copies, logs.reshape(-1, _STAND_INS))
+
+    def log_integral(self, rows: Observations) -> Floats:
+        known = self._emptied(rows)
+        values = self.strict.log_integral(known)
+        for mixture in self._mixtures(known):
+            values[mixture.rows] = logsumexp(mixture.logs, axis=1) - np.log(_STAND_INS)
+        for j in set(self._open).intersection(self.modelled):
+            unseen = self.axes[j].is_unseen(rows.values[j])
+            values[unseen] += self.axes[j].log_base(rows.values[j, unseen])
+        return values
+
+    def draw(self, rows: Observations, repeats: int, rng: np.random.Generator) -> Floats:
+        rows = self._emptied(rows)
+        if not self._lacking(rows).any():
+            return self.strict.draw(rows, repeats, rng)
+        each = rows[np.repeat(np.arange(len(rows)), repeats)]
+        for mixture in self._mixtures(rows):
+            for k, (i, logs) in enumerate(zip(mixture.rows, mixture.logs, strict=True)):
+                picks = k * _STAND_INS + rng.choice(_STAND_INS, repeats, p=softmax(logs))
+                each.values[:, i * repeats : (i + 1) * repeats] = mixture.copies.values[:, picks]
+        return self.strict.draw(each, 1, rng)
+
+    def spreads(self, rows: Observations, rng: np.random.Generator) -> Iterator[Spread]:
+        lacking = self._lacking(rows := self._emptied(rows))
+        for some, spreads in ((~lacking, self.strict.spreads), (lacking, super().spreads)):
+            for spread in spreads(rows[some], rng):
+                yield replace(spread, rows=np.flatnonzero(some)[spread.rows])
+
+    def marginal(self, j: int, rows: Observations, alone: bool = False) -> Marginal:
+        lacking = self._lacking(rows := self._emptied(rows).without([j]))
+        if not lacking.any():
+            return self.strict.marginal(j, rows, alone)
+        averages = {}
+        for mixture in self._mixtures(rows):
+            for k, (i, logs) in enumerate(zip(mixture.rows, mixture.logs, strict=True)):
+                parts = self.strict.marginal(
+                    j, mixture.copies[k * _STAND_INS : (k + 1) * _STAND_INS], alone
+                )
+                averages[i] = softmax(logs) @ parts.probabilities
+        probabilities = np.empty((len(rows), len(parts.cells.points)))
+        probabilities[list(averages)] = list(averages.values())
+        if not lacking.all():
+            probabilities[~lacking] = self.strict.marginal(j, rows[~lacking], alone).probabilities
+        return Marginal(parts.cells, probabilities)
+
+    def probability(self, rows: Observations) -> Floats:
+        lacking, values = self._lacking(rows := self._emptied(rows)), np.empty(len(rows))
+        if not lacking.all():
+            values[~lacking] = self.strict.probability(rows[~lacking])
+        for mixture in self._mixtures(rows):
+            each = self.strict.probability(mixture.copies).reshape(-1, _STAND_INS)
+            values[mixture.rows] = (softmax(mixture.logs, axis=1) * each).sum(axis=1)
+        return values
+
+    # These functionals are exact, unless they mix over a given cell and must come from draws.
+
+    def moments(self, row: Observations, columns: Sequence[int]) -> tuple[Floats, Floats]:
+        mixes = self._lacking(row := self._emptied(row)).any()
+        return super().moments(row, columns) if mixes else self.strict.moments(row, columns)
+
+    def divergence(self, row: Observations, columns: Sequence[int]) -> float:
+        mixes = self._lacking(row := self._emptied(row)).any()
+        return super().divergence(row, columns) if mixes else self.strict.divergence(row, columns)

@@ -1,0 +1,82 @@
+"""Joint fits on the axes of a conditional one, for its given columns' empty cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anovaspline.axes.axis import Axis
+from anovaspline.data.sample import Sample
+from anovaspline.data.table import Table
+from anovaspline.distribution.logspline import LogSpline
+from anovaspline.estimators import stone
+from anovaspline.penalties.builtin import Castellan
+from anovaspline.select.search import search
+from anovaspline.select.state import Plan
+from anovaspline.threads import serial_blas
+
+_FILLED_ROWS, _MOST_COPIES = 4000, 5  # A small table's incomplete rows are filled several times.
+
+
+def _joint(axes: Sequence[Axis], table: Table) -> LogSpline:
+    """Return the joint model of a table's sample, with the pairs that a search finds."""
+    mains = [(j,) for j in range(len(axes))]
+    plan = Plan(
+        list(map(str, mains)), mains, (), 2, (), Castellan(), lambda _: None, integration="exact"
+    )
+    state, statistics = stone.start(tuple(axes), table.sampled(), plan, lambda _: None)
+    fitted = stone.finish(
+        [], table.sampled(), search(state, table.sample), statistics, None, precise=False
+    )
+    return LogSpline.of(fitted.maximum.estimate, fitted.maximum.normalizer.value)
+
+
+def with_given_filled(axes: Sequence[Axis], table: Table, given: Sequence[int], seed: int) -> Table:
+    """Return the table's sample as a table of its own, with its empty given cells imputed.
+
+    They are drawn from a joint model of all the columns, so that they agree with the modelled
+    cells too. A row's copies share its weight, and the sample records which cells were imputed.
+    """
+    sample, rows = table.sample, table.observations
+    lacking = np.isnan(rows.values[given]).any(axis=0)
+    copies = np.where(lacking, np.clip(_FILLED_ROWS // max(lacking.sum(), 1), 1, _MOST_COPIES), 1)
+    owners = np.repeat(np.arange(len(copies)), copies)
+    filled = replace(sample, imputed=rows.empty_cells).split(owners, 1 / copies[owners])
+    some = np.flatnonzero(lacking[owners])
+    drawn = _joint(axes, table).draw(rows[owners[some]], 1, np.random.default_rng(seed))
+    filled.y[np.ix_(given, some)] = drawn[given]
+    return replace(table.sampled(), sample=filled, held=filled)
+
+
+@dataclass(eq=False)
+class Covariates:
+    """The joint model of a conditional fit's given columns, which is fitted when it is first needed.
+
+    Until then it holds some of their rows, as a `table`. It is fitted before it is pickled.
+    """
+
+    axes: Sequence[Axis]
+    table: Table | None
+    fitted: LogSpline | None = None
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis], table: Table, given: Sequence[int]) -> "Covariates":
+        """Keep what the fit will need of a table's sample, and nothing of its source."""
+        sample = table.sample
+        y = (
+            sample.y[given]
+            if sample.imputed is None
+            else np.where(sample.imputed[given], np.nan, sample.y[given])
+        )
+        own = Sample(y, sample.counts, sample.weights, sample.squares)
+        return cls([axes[j] for j in given], table.alone(own, given))
+
+    @serial_blas()
+    def __call__(self) -> LogSpline:
+        if table := self.table:
+            self.fitted, self.table = _joint(self.axes, table), None
+        assert self.fitted is not None
+        return self.fitted
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"axes": self.axes, "table": None, "fitted": self()}

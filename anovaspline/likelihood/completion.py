@@ -1,0 +1,162 @@
+"""The E-step: the expected sums of the terms over the cells of a sample that are not exact."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from anovaspline.arrays import Floats, Ints, blocks
+from anovaspline.data.observations import Observations
+from anovaspline.data.sample import Sample, row_keys
+from anovaspline.integrate.chains import Chains, Uniforms
+from anovaspline.space.space import Space
+
+_CHAINS = 1500  # A small table has several chains for each incomplete row, to make about so many.
+_MOST_COMPLETIONS = 20_000  # With no more than these in all, every completion is kept and weighted.
+_CHIB_CELLS, _CHIB_SWEEPS = 100_000, (3, 24)  # The log-likelihood's sweeps: in all, least and most.
+_FRESH_SWEEPS = 6  # For a chain that starts afresh. Its bias cancels between two such runs.
+
+
+class Completions:
+    """Completed copies of a sample's incomplete rows, which last through a fit.
+
+    Each copy is a Gibbs chain, and has an equal share of its row's weight. Where the unknown cells
+    have only a few nodes, the copies are instead all the possible completions. Their shares are
+    then their probabilities, and the E-step is exact.
+    """
+
+    def __init__(
+        self, space: Space, sizes: Mapping[int, int], sample: Sample, rows: Observations, seed: int
+    ) -> None:
+        self.sample, self.rows, unknown = sample, rows, np.isnan(rows.values)
+        lacking, rng = np.flatnonzero(unknown.any(axis=0)), np.random.default_rng(seed)
+        columns = [j for j in sizes if unknown[j].any()]
+        lengths = np.where(
+            unknown[np.ix_(columns, lacking)],
+            np.array([len(space.axes[j].rule(sizes[j])) for j in columns], dtype=int)[:, None],
+            1,
+        )
+        exact = all(space.axes[j].finer(sizes[j]) == sizes[j] for j in columns)
+        self.listed = exact and lengths.prod(axis=0, dtype=float).sum() <= _MOST_COMPLETIONS
+        weights = sample.weights[lacking]
+        copies = np.maximum(
+            np.round(_CHAINS * weights / (weights.sum() or 1)),
+            np.ceil(weights / (2 * weights.sum() / max(len(lacking), 1) or 1)),
+        )
+        copies = lengths.prod(axis=0) if self.listed else copies.astype(int)
+        self.owners, self._starts = np.repeat(lacking, copies), np.cumsum(copies) - copies
+        self.shares = np.repeat(1 / copies, copies)
+        self.chains = Chains(space, rows[self.owners], sizes, lambda some: rng.random(len(some)))
+        self.chains.sweep(np.zeros(space.dimension))
+        if self.listed:
+            place = np.arange(len(self.owners)) - np.repeat(self._starts, copies)
+            for j, length in zip(columns, np.repeat(lengths, copies, axis=1), strict=True):
+                place, nodes = np.divmod(place, length)
+                self.chains.place(j, some := np.flatnonzero(self.chains.unknown[j]), nodes[some])
+
+    @property
+    def weights(self) -> Floats:
+        """The weight of each copy."""
+        return self.sample.weights[self.owners] * self.shares
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether an E-step has no noise."""
+        return self.listed or not self.chains.coupled.any()
+
+    def _log_integrals(self, θ: Floats) -> Floats:
+        """Weight the listed completions, and return the log integral of each one's row."""
+        chains = self.chains
+        logs = chains.terms(θ)
+        for j, rule in chains.rules.items():
+            logs += np.log(rule.masses)[chains.nodes[j]] * chains.unknown[j]
+        totals = (
+            np.repeat(
+                np.logaddexp.reduceat(logs, self._starts), np.diff(self._starts, append=len(logs))
+            )
+            if len(logs)
+            else logs
+        )
+        self.shares = np.exp(logs - totals)
+        return totals
+
+    def expected(self, θ: Floats) -> tuple[Floats, float]:
+        """Return the expected sums of the terms that touch unknown cells, after one more sweep.
+
+        With them comes about the log integral of those terms over those cells, less θ · the sums.
+        """
+        if not self.listed:
+            return _expected(self.chains, θ, self.weights)
+        log_integrals, sums = self._log_integrals(θ), np.zeros(len(θ))
+        for visit in self.chains.visits(θ):
+            self.chains.sums(visit, self.weights, sums)
+        return sums, float(self.weights @ log_integrals - θ @ sums)
+
+    def log_integral(self, θ: Floats) -> float:
+        """Return Σ_i w_i log ∫ m · exp(the terms that touch row i's unknown cells), over those."""
+        if self.listed:
+            log_integrals = self._log_integrals(θ)
+            return float(self.weights @ log_integrals)
+        chains = self.chains
+        chains.sweep(θ)
+        sweeps = int(np.clip(_CHIB_CELLS / max(chains.unknown.sum(), 1), *_CHIB_SWEEPS))
+        ratios = chains.log_ratios_here(θ, sweeps if chains.coupled.any() else 1)
+        return float(self.weights @ (chains.terms(θ) - ratios))
+
+    def completed(self, y: Floats | None = None) -> Sample:
+        """Return the complete rows followed by the copies, as they stand or with the values y."""
+        whole = replace(self.sample, y=self.rows.values, imputed=self.rows.empty_cells)
+        if self.sample.imputed is not None:
+            whole = replace(whole, imputed=self.sample.imputed | self.rows.empty_cells)
+        complete = np.flatnonzero(~np.isnan(whole.y).any(axis=0))
+        copies = whole.split(
+            np.r_[complete, self.owners], np.r_[np.ones(len(complete)), self.shares + 1e-300]
+        )
+        copies.y[:, len(complete) :] = self.chains.y if y is None else y
+        return copies
+
+
+def _expected(chains: Chains, θ: Floats, weights: Floats) -> tuple[Floats, float]:
+    """Sweep once, and return the sums and the offset of `Completions.expected`.
+
+    The offset takes each cell's divergence from its base measure given all the others, so it
+    overstates the divergence of coupled cells by their mutual information.
+    """
+    sums, divergence = np.zeros(len(θ)), 0.0
+    for visit in chains.visits(θ):
+        chains.sums(visit, weights, sums)
+        divergence += weights[visit.rows] @ np.einsum(
+            "iq,iq->i", visit.probabilities, visit.log_ratios
+        )
+        chains.move(visit)
+    return sums, -float(divergence)
+
+
+def fresh_sums(
+    space: Space,
+    sizes: Mapping[int, int],
+    θ: Floats,
+    censored: list[int],
+    y: Floats,
+    weights: Floats,
+) -> Floats:
+    """Return the expected sums over any rows y, from new chains that only their values steer."""
+    total = np.zeros(len(θ))
+    lacking = np.flatnonzero(np.isnan(y).any(axis=0))
+    for block in blocks(len(lacking), 1 << 15):
+        own = y[:, lacking[block]]
+        chains = Chains(space, Observations.unstacked(own, censored), sizes, _keyed(own))
+        chains.anneal(θ, _FRESH_SWEEPS)
+        total += _expected(chains, θ, weights[lacking[block]])[0]
+    return total
+
+
+def _keyed(y: Floats) -> Uniforms:
+    """Return random numbers that depend on a row's values and on how many it has had, alone."""
+    state = row_keys(y)
+
+    def uniforms(rows: Ints) -> Floats:
+        state[rows] = row_keys((state[rows] >> np.uint64(11)).astype(float)[None])
+        return (state[rows] >> np.uint64(11)) / 2.0**53
+
+    return uniforms
