@@ -210,7 +210,8 @@ def test_nulls_never_become_a_category():
 def test_missing_cells(table, caplog):
     table = table[:300].copy()
     table.iloc[[3, 50, 51, 200, 299], 1] = np.nan
-    model = asp.fit(table)
+    assert asp.fit(table).n_rows == 300
+    model = asp.fit(table, missing="drop")
     assert model.diagnostics.dropped_rows == 5
     assert "5 of 300 rows have empty cells, in 'b'" in caplog.text
     assert np.array_equal(model.logpdf(table), asp.fit(table.dropna()).logpdf(table))
@@ -219,8 +220,6 @@ def test_missing_cells(table, caplog):
     with pytest.raises(asp.DataError, match="'b' holds inf"):
         asp.fit(table.fillna(np.inf))
     table.iloc[:70, 0] = np.nan
-    with pytest.raises(asp.DataError, match=r"'a' \(70\).*missing='drop'"):
-        asp.fit(table)
     assert asp.fit(table, missing="drop").n_rows == 228
 
 

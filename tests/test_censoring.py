@@ -20,7 +20,9 @@ def lifetimes():
 
 def test_right_censored_lifetimes(lifetimes):
     times = np.array([2.0, 5, 10, 15])
-    np.testing.assert_allclose(lifetimes[1].sf(pd.DataFrame({"time": times})), WEIBULL.sf(times), atol=0.03)
+    np.testing.assert_allclose(
+        lifetimes[1].sf(pd.DataFrame({"time": times})), WEIBULL.sf(times), atol=0.03
+    )
 
 
 def test_a_censored_row_scores_its_probability(lifetimes, tmp_path):
@@ -54,7 +56,9 @@ def test_times_known_only_between_visits():
     after = np.floor((life - phase) / 4) * 4 + phase
     table = pd.DataFrame({"after": np.maximum(after, 0), "by": after + 4})
     model, times = asp.fit(table, censored={"after": asp.Censored(upper="by")}), np.arange(1.0, 25)
-    np.testing.assert_allclose(model.cdf(pd.DataFrame({"after": times})), WEIBULL.cdf(times), atol=0.03)
+    np.testing.assert_allclose(
+        model.cdf(pd.DataFrame({"after": times})), WEIBULL.cdf(times), atol=0.03
+    )
 
 
 def test_survival_given_a_covariate():

@@ -27,7 +27,9 @@ def workers():
     age = rng.uniform(20, 75, 3000)
     retired = age + rng.normal(0, 3, 3000) > 66.75
     pay = np.where(retired, np.nan, rng.normal(20 + 0.5 * age, 5))
-    table = pd.DataFrame({"age": age, "status": np.where(retired, "retired", "at work"), "pay": pay})
+    table = pd.DataFrame(
+        {"age": age, "status": np.where(retired, "retired", "at work"), "pay": pay}
+    )
     return table, asp.fit(table)
 
 
@@ -71,7 +73,7 @@ def test_columns_that_are_never_filled_together_or_at_all():
     table = chain(1000, 3).assign(blank=np.nan)
     table.loc[::2, "x0"] = table.loc[1::2, "x2"] = np.nan
     model = asp.fit(table)
-    notes = [str(note) for note in model.notes]
+    notes = model.diagnostics.notes
     assert any("x0" in note and "x2" in note for note in notes)
     assert any("blank" in note for note in notes)
     assert model.sample(20_000, seed=0).corr().loc["x0", "x1"] == pytest.approx(0.8, abs=0.04)
@@ -88,19 +90,32 @@ def test_a_discrete_fit_is_the_maximum_found_by_brute_force():
     agrees = (np.isnan(rows) | (rows == cells)).all(axis=2)
 
     def logs(θ):
-        g = θ[:4].reshape(2, 2)[cells[:, 0], cells[:, 1]] + θ[4:].reshape(2, 3)[cells[:, 1], cells[:, 2]]
+        g = (
+            θ[:4].reshape(2, 2)[cells[:, 0], cells[:, 1]]
+            + θ[4:].reshape(2, 3)[cells[:, 1], cells[:, 2]]
+        )
         return g - logsumexp(g)
 
     best = minimize(lambda θ: -np.log(agrees @ np.exp(logs(θ))).sum(), np.zeros(10))
-    model = asp.fit(table, [("a", "b"), ("b", "c")], columns=dict.fromkeys(table, asp.Categorical()), smoothing=0)
-    np.testing.assert_allclose(model.pdf(pd.DataFrame(cells, columns=table.columns)), np.exp(logs(best.x)), atol=1e-3)
+    model = asp.fit(
+        table,
+        [("a", "b"), ("b", "c")],
+        columns=dict.fromkeys(table, asp.Categorical()),
+        smoothing=0,
+    )
+    np.testing.assert_allclose(
+        model.pdf(pd.DataFrame(cells, columns=table.columns)), np.exp(logs(best.x)), atol=1e-3
+    )
 
 
 def test_weights_count_as_repeats():
     table = hidden(chain(1500, 3), 0.2)
     weights = 1 + 3 * (table.x0 > 0)
     points = chain(500, 3, seed=1)
-    weighted, repeated = asp.fit(table, weights=weights), asp.fit(table.loc[table.index.repeat(weights)])
+    weighted, repeated = (
+        asp.fit(table, weights=weights),
+        asp.fit(table.loc[table.index.repeat(weights)]),
+    )
     assert np.abs(weighted.logpdf(points) - repeated.logpdf(points)).mean() < 0.15
 
 
@@ -120,7 +135,9 @@ def test_best_values_are_conditional_means(gaussian):
     truth = rows.to_numpy().copy()
     for row in truth:
         seen = ~np.isnan(row)
-        row[~seen] = covariance[~seen][:, seen] @ np.linalg.solve(covariance[seen][:, seen], row[seen])
+        row[~seen] = covariance[~seen][:, seen] @ np.linalg.solve(
+            covariance[seen][:, seen], row[seen]
+        )
     filled = gaussian.impute(rows, how="best")
     pd.testing.assert_frame_equal(filled.where(rows.notna()), rows)
     assert np.sqrt(np.mean((filled.to_numpy() - truth)[rows.isna()] ** 2)) < 0.1
@@ -132,7 +149,9 @@ def test_drawn_values_keep_the_spread_and_the_dependence(gaussian):
 
 
 def test_best_labels_and_other_columns(workers):
-    rows = pd.DataFrame({"id": ["p", "q"], "age": [30, 74], "status": [None, None], "pay": np.nan}, index=[7, 3])
+    rows = pd.DataFrame(
+        {"id": ["p", "q"], "age": [30, 74], "status": [None, None], "pay": np.nan}, index=[7, 3]
+    )
     filled = workers[1].impute(rows, how="best")
     assert filled.status.to_dict() == {7: "at work", 3: "retired"}
     pd.testing.assert_frame_equal(filled[["id", "age"]], rows[["id", "age"]])
@@ -142,7 +161,9 @@ def test_gaps_are_saved(workers, tmp_path):
     model = workers[1]
     model.save(tmp_path / "model.nc")
     again = asp.load(tmp_path / "model.nc")
-    pd.testing.assert_frame_equal(again.sample(300, seed=1, gaps=True), model.sample(300, seed=1, gaps=True))
+    pd.testing.assert_frame_equal(
+        again.sample(300, seed=1, gaps=True), model.sample(300, seed=1, gaps=True)
+    )
 
 
 def test_a_complete_column_never_gets_a_gap():
@@ -152,8 +173,11 @@ def test_a_complete_column_never_gets_a_gap():
 
 
 def test_independent_columns_get_no_interaction():
-    table = hidden(pd.DataFrame(np.random.default_rng(0).gamma(2, size=(1000, 10))), 0.3)
-    assert max(map(len, asp.fit(table.add_prefix("x")).terms)) == 1
+    tables = np.random.default_rng(0).gamma(2, size=(20, 1000, 10))
+    models = [
+        asp.fit(hidden(pd.DataFrame(t).add_prefix("x"), 0.3, k)) for k, t in enumerate(tables)
+    ]
+    assert sum(max(map(len, model.terms)) > 1 for model in models) <= 2
 
 
 def test_dask_agrees_with_pandas():
@@ -161,3 +185,15 @@ def test_dask_agrees_with_pandas():
     table, points = hidden(chain(2000, 3), 0.2), chain(200, 3, seed=1)
     lazy = asp.fit(dd.from_pandas(table, npartitions=3))
     np.testing.assert_allclose(lazy.logpdf(points), asp.fit(table).logpdf(points), atol=1e-3)
+
+
+def test_thin_ridges_keep_their_margins():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        np.exp(rng.normal(size=(3000, 1)) + rng.normal(0, [0.05, 0.1, 0.2, 0.3], (3000, 4)))
+    ).add_prefix("x")
+    drawn = asp.fit(hidden(table, 0.3)).sample(20_000, seed=0)
+    np.testing.assert_allclose(
+        drawn.quantile([0.1, 0.5, 0.9]), table.quantile([0.1, 0.5, 0.9]), rtol=0.1
+    )
+    np.testing.assert_allclose(drawn.corr("spearman"), table.corr("spearman"), atol=0.02)

@@ -202,9 +202,8 @@ def _survey_chunk(
     blanks, columns = {}, {}
     for name, kind in kinds.items():
         blank = np.asarray(pd.isna(chunk[name]))
-        columns[name] = Profile.of(
-            name, chunk[name][~blank] if blank.any() else chunk[name], blank.any()
-        )
+        some = bool(blank.any())
+        columns[name] = Profile.of(name, chunk[name][~blank] if some else chunk[name], some)
         if how := retention.censored.get(name):
             blank = how.is_empty(chunk[name], chunk[how.partner])
         blanks[name] = blank & (not (isinstance(kind, Categorical) and kind.missing_level))

@@ -103,7 +103,8 @@ def _grown(
             continue
         offers = {
             j: _best_split(
-                *(np.bincount(own[rows], part, len(cuts[j]) + 1) for part in (gaps, w)),
+                np.bincount(own[rows], gaps, len(cuts[j]) + 1),
+                np.bincount(own[rows], w, len(cuts[j]) + 1),
                 j < len(labelled) and labelled[j],
                 len(codes),
             )

@@ -76,8 +76,11 @@ class Integrand:
         # patterns of gaps hold the same set, which is then integrated for all their rows at once.
         pieces: dict[tuple[int, ...], list[Ints]] = {}
         wanted = np.flatnonzero((values > -np.inf) & ~nothing)
-        for free, group in rows[wanted].patterns() if len(wanted) else ():
-            for piece in self.space.connected(free):
+        patterns = list(rows[wanted].patterns()) if len(wanted) else []
+        for free, group in patterns:
+            for piece in (
+                self.space.connected(free) if len(patterns) > 1 or not free else [tuple(free)]
+            ):
                 pieces.setdefault(piece, []).append(wanted[group])
         for piece, groups in pieces.items():
             group = np.concatenate(groups)

@@ -56,17 +56,17 @@ class Lenient(Distribution):
 
     def _lacking(self, rows: Observations) -> Bools:
         """Tell which rows have an empty given cell that can be averaged over."""
-        return np.isnan(rows.values[self.given]).any(axis=0) & (not self.needs_given)
+        return np.asarray(np.isnan(rows.values[self.given]).any(axis=0) & (not self.needs_given))
 
     def _mixtures(self, rows: Observations) -> Iterator[_Mixture]:
         """Yield the lacking rows in blocks. Rows with the same given cells share their draws."""
         if not len(lacking := np.flatnonzero(self._lacking(rows))):
             return
         assert self.covariates is not None
-        keys = row_keys(np.nan_to_num(rows.values[np.ix_(self.given, lacking)], nan=np.inf))
+        keys = row_keys(np.nan_to_num(rows.values[self.given][:, lacking], nan=np.inf))
         _, first, same = np.unique(keys, return_index=True, return_inverse=True)
         for block in blocks(len(first), _BLOCK_ROWS):
-            given = Observations(rows.values[np.ix_(self.given, lacking[first[block]])])
+            given = Observations(rows.values[:, lacking[first[block]]][self.given])
             drawn = self.covariates().draw(given, _STAND_INS, np.random.default_rng(0))
             drawn = drawn.reshape(len(self.given), -1, _STAND_INS)
             members = np.flatnonzero((same >= block.start) & (same < block.stop))

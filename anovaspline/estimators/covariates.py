@@ -38,13 +38,13 @@ def with_given_filled(axes: Sequence[Axis], table: Table, given: Sequence[int], 
     cells too. A row's copies share its weight, and the sample records which cells were imputed.
     """
     sample, rows = table.sample, table.observations
-    lacking = np.isnan(rows.values[given]).any(axis=0)
+    lacking = np.asarray(np.isnan(rows.values[given]).any(axis=0))
     copies = np.where(lacking, np.clip(_FILLED_ROWS // max(lacking.sum(), 1), 1, _MOST_COPIES), 1)
     owners = np.repeat(np.arange(len(copies)), copies)
     filled = replace(sample, imputed=rows.empty_cells).split(owners, 1 / copies[owners])
     some = np.flatnonzero(lacking[owners])
     drawn = _joint(axes, table).draw(rows[owners[some]], 1, np.random.default_rng(seed))
-    filled.y[np.ix_(given, some)] = drawn[given]
+    filled.y[np.ix_(np.array(given), some)] = drawn[given]
     return replace(table.sampled(), sample=filled, held=filled)
 
 

@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from anovaspline import kernels
 from anovaspline.arrays import Bools, Floats, Ints, blocks, first_columns, row_products, take_rows
@@ -58,7 +59,7 @@ class Chains:
             uniforms,
         )
         self.y, self.nodes = np.nan_to_num(rows.values), np.zeros(rows.values.shape, dtype=np.int32)
-        self.columns = [j for j in sizes if self.unknown[j].any()]
+        self.columns = [j for j in sorted(sizes) if self.unknown[j].any()]
         self._G: dict[int, Floats] = {}
         self._axes = space.axes
         self.follow(space, sizes)
@@ -113,7 +114,7 @@ class Chains:
         """Put column j of some rows at these nodes."""
         rule, G = self.rules[j], self._G[j]
         self.nodes[j, rows], self.y[j, rows] = nodes, np.nan_to_num(rule.values)[nodes]
-        if self.space.axes[j].is_grouping:
+        if isinstance(G, csr_array):
             G.indices[rows] = nodes  # Each row has one entry, which is its indicator.
         else:
             G[rows] = rule.features[1][:, : G.shape[1]].take(nodes, axis=0)
@@ -132,6 +133,20 @@ class Chains:
         for β in [*np.geomspace(0.02, 1, sweeps - sweeps // 3), *[1.0] * (sweeps // 3)]:
             self.sweep(β * θ, self.coupled)
 
+    def advance(self, visit: Visit) -> Visit:
+        """Draw the visited cells, and return the visit with those that others depend on fixed.
+
+        Those have an unknown neighbour later in the sweep. The rest are independent given them, so
+        a sweep's visits make one joint distribution. If every cell kept its conditional, the sums
+        of two terms would disagree about a column that they share, and no density would match them.
+        """
+        self.move(visit)
+        later = [a for a in self.space.neighbours([visit.j]) if a > visit.j]
+        fixed = np.flatnonzero(self.unknown[later][:, visit.rows].any(axis=0))
+        visit.probabilities[fixed] = 0
+        visit.probabilities[fixed, self.nodes[visit.j, visit.rows[fixed]]] = 1
+        return visit
+
     def sums(self, visit: Visit, weights: Floats, out: Floats) -> None:
         """Add Σ_i w_i E[B_s | the rest of row i] to `out`, for the terms that a visit completes.
 
@@ -148,7 +163,7 @@ class Chains:
                 continue
             own = (
                 means[:, : ranks[k]]
-                * ~self.unknown[np.ix_(s[k + 1 :], visit.rows)].any(axis=0)[:, None]
+                * ~self.unknown[list(s[k + 1 :])][:, visit.rows].any(axis=0)[:, None]
             )
             others = [
                 first_columns(visit.near[a], rank)

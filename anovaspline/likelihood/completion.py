@@ -32,7 +32,7 @@ class Completions:
         lacking, rng = np.flatnonzero(unknown.any(axis=0)), np.random.default_rng(seed)
         columns = [j for j in sizes if unknown[j].any()]
         lengths = np.where(
-            unknown[np.ix_(columns, lacking)],
+            unknown[columns][:, lacking],
             np.array([len(space.axes[j].rule(sizes[j])) for j in columns], dtype=int)[:, None],
             1,
         )
@@ -124,11 +124,10 @@ def _expected(chains: Chains, θ: Floats, weights: Floats) -> tuple[Floats, floa
     """
     sums, divergence = np.zeros(len(θ)), 0.0
     for visit in chains.visits(θ):
-        chains.sums(visit, weights, sums)
         divergence += weights[visit.rows] @ np.einsum(
             "iq,iq->i", visit.probabilities, visit.log_ratios
         )
-        chains.move(visit)
+        chains.sums(chains.advance(visit), weights, sums)
     return sums, -float(divergence)
 
 

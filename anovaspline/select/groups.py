@@ -63,9 +63,8 @@ def group_statistics(
     one_row = np.diag(np.maximum(fourth / (np.einsum("gkk->k", S) + 1e-300), 1))
     W = inverse_roots(V + one_row)
     scores = np.einsum("gkl,gl->gk", W, U) ** 2 - np.einsum("gkl,gkl->gk", W @ S, W)
-    others = 1 - 1 / np.maximum(
-        np.bincount(groups, sample.counts), 1
-    )  # The share of products of different rows.
+    # The share of products of different rows.
+    others = 1 - 1 / np.maximum(np.bincount(groups, sample.counts), 1)
     df = others @ np.einsum("gkl,gkl->gk", W @ V, W) ** 2
     W = inverse_roots((1 - BERNSTEIN) * V + BERNSTEIN * S + BERNSTEIN * one_row)
     return scores.sum(axis=0), df, np.einsum("gkl,gl->gk", W, U) ** 2

@@ -42,6 +42,7 @@ _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
 # least so many steps over the least observed share, which counts as no less than the third number.
 _EM_NOISE, _EM_ROUNDS, _SLOWEST_EM = 2, 1.5, 0.1
+_EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
 
@@ -256,7 +257,8 @@ class _Ascent:
                 return remaining < self.tolerance or (
                     steps >= _EM_STEPS and step.slope < _STUCK * self.problem.n
                 )
-            within_noise = remaining < self.tolerance + _EM_NOISE * start.imputation_noise()
+            noise = min(_EM_NOISE * start.imputation_noise(), _EM_MOST_NOISE * self.problem.n)
+            within_noise = remaining < self.tolerance + noise
             return (within_noise and steps >= _EM_ROUNDS / share) or (
                 steps >= _EM_STEPS and step.slope < _EM_LEFT * self.problem.n
             )

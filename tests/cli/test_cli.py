@@ -129,7 +129,7 @@ def test_the_message_names_the_option_that_mends_the_file(
         ("d\n24-01-02\n24-03-05\n", [], "may begin with the year"),
         ("d\n25/12/65\n24/12/01\n", [], "century"),
         ("", [], "empty"),
-        ("a,b\n", [], "0 complete rows"),
+        ("a,b\n", [], "0 usable rows"),
         ("a,b\n1,2\n", ["--drop", "c"], "'c'"),
         ("a,b\n1,2\n", ["--kind", "a=periodic"], "periodic:PERIOD"),
         ("a,b\n1,2\n", ["--terms", "a**"], "formula"),

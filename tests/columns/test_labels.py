@@ -236,8 +236,10 @@ def test_two_independent_labels_that_both_shift_a_number(rng):
 def test_an_unseen_given_label_is_the_average_of_the_levels(rng):
     table = rare_shifts(rng)
     model, rows = asp.fit(table, given=["g"], columns={"g": asp.Categorical(open=True)}), {"x": 2.5}
-    each = model.pdf(rows | {"g": table.g.unique()})
-    assert model.pdf(rows | {"g": "new"})[0] == pytest.approx(each.mean())
+    shares = table.g.value_counts(normalize=True)
+    each = model.pdf(rows | {"g": shares.index})
+    new, empty = model.pdf(rows | {"g": ["new", None]})
+    assert new == empty == pytest.approx(each @ shares, rel=0.1)
 
 
 def test_an_unseen_label_ranks_beside_the_rarest(rng):

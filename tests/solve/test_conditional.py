@@ -51,7 +51,7 @@ def test_components_contributions_and_saving(model, rng, tmp_path):
 def test_needs_its_given_columns(model):
     with pytest.raises(asp.DataError, match="Call condition first"):
         model.sample(1)
-    assert np.isnan(model.logpdf({"u": 0, "v": 0, "w": 0, "x": np.nan, "y": 0}))
+    assert np.isfinite(model.logpdf({"u": 0, "v": 0, "w": 0, "x": np.nan, "y": 0}))
 
 
 @pytest.mark.parametrize("n", [500, 40_000])
