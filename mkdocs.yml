@@ -30,11 +30,12 @@ plugins:
             heading_level: 3
 nav:
   - index.md
-  - Four jobs:
+  - Five jobs:
       - jobs/interactions.md
       - jobs/anomalies.md
       - jobs/synthetic.md
       - jobs/quantiles.md
+      - jobs/gaps.md
   - Using it:
       - settings.md
       - command-line.md

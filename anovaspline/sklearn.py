@@ -137,8 +137,9 @@ class LogSplineDensity(DensityMixin, _LogSpline):
 class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
     """Fills empty cells from a density that was fitted to every observed cell.
 
-    `how` is that of `Density.impute`, and the other parameters are those of `anovaspline.fit`. A
-    DataFrame keeps its columns and their types. A column that is not modelled stays as it is.
+    `how` is that of `Density.impute`, and the other parameters are as in `anovaspline.fit`. A
+    DataFrame keeps its columns, though a column of integers becomes one of floats to hold its means.
+    A column that is not modelled, such as a wholly empty one, stays as it is.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """Coverage of the 95% bands, and the level of the tests, by simulation."""
 
 import runpy
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from pathlib import Path
 
 import common
@@ -39,13 +39,12 @@ def coverage():
     rng = np.random.default_rng(0)
     for name, log_density in TRUTHS.items():
         p, *truths = components(log_density)
-        for n in (500, 5000):
+        for n, empty in product((500, 5000), (0, 0.3)):
             shares = []
             for _ in range(60):
                 cells = rng.choice(p.size, n, p=p.ravel())
-                model = asp.fit(
-                    np.c_[A.flat[cells], B.flat[cells]] + rng.uniform(-0.025, 0.025, (n, 2)), 2
-                )
+                rows = np.c_[A.flat[cells], B.flat[cells]] + rng.uniform(-0.025, 0.025, (n, 2))
+                model = asp.fit(np.where(rng.random((n, 2)) < empty, np.nan, rows), 2)
                 parts = [
                     model.component(*s, grid=dict.fromkeys(s, GRID[::4]))
                     for s in (["x0"], ["x0", "x1"])
@@ -60,7 +59,7 @@ def coverage():
                         for e in errors
                     ]
                 )
-            yield {"truth": name, "n": n} | dict(
+            yield {"truth": name, "n": n, "empty": empty} | dict(
                 zip(("main effect", "pair"), np.mean(shares, axis=0), strict=True)
             )
 

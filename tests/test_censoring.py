@@ -69,3 +69,16 @@ def test_survival_given_a_covariate():
     model = asp.fit(table, given=["x"], censored={"time": asp.Censored("died")})
     rows = pd.DataFrame({"x": [-0.6, 0, 0.6], "time": 10.0})
     np.testing.assert_allclose(model.sf(rows), WEIBULL.sf(10 * np.exp(-0.5 * rows.x)), atol=0.04)
+
+
+def test_a_bound_far_out_is_unusual(lifetimes):
+    near, far = lifetimes[1].tail_probability({"time": [1.0, 300.0], "died": [False, False]})
+    assert near > 0.1 > 0.002 > far
+
+
+def test_flags_that_say_nothing_are_refused(lifetimes):
+    table, model = lifetimes
+    with pytest.raises(asp.DataError, match="'died' is empty where 'time' holds 3"):
+        model.impute(pd.DataFrame({"time": [3.0], "died": [None]}))
+    with pytest.raises(asp.DataError, match="'time' is censored on the same side in every row"):
+        asp.fit(table.assign(died=False), censored={"time": asp.Censored("died")})

@@ -8,10 +8,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import anovaspline as asp
-from anovaspline.sklearn import LogSplineDensity
+from anovaspline.sklearn import LogSplineDensity, LogSplineImputer
 
 
-@parametrize_with_checks([LogSplineDensity()])
+@parametrize_with_checks([LogSplineDensity(), LogSplineImputer()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -67,3 +67,10 @@ def test_equal_whole_weights_give_the_unweighted_model(gaussian):
     X = gaussian[0][:300]
     weighted = LogSplineDensity().fit(X, sample_weight=np.full(300, 100))
     assert weighted.score_samples(X) == pytest.approx(LogSplineDensity().fit(X).score_samples(X))
+
+
+def test_the_imputer_fills_a_mixed_table_as_the_model_does():
+    table = asp.penguins()
+    filled = LogSplineImputer().fit_transform(table)
+    assert filled.notna().all(axis=None)
+    assert filled.equals(asp.fit(table).impute(table, 0, how="best"))

@@ -55,7 +55,7 @@ class Censored:
     def is_empty(self, values: Any, partner: Any) -> Bools:
         """Tell in which rows nothing is known of the value."""
         own, other = np.asarray(pd.isna(values)), np.asarray(pd.isna(partner))
-        return own & other if self.upper else own | other
+        return own & other if self.upper else own
 
     def ends(self, codec: Codec, y: Floats, partner: Any) -> Floats:
         """Return the ends (2, n) of each row's interval, from its encoded value y and its partner.
@@ -81,9 +81,14 @@ class Censored:
                 f"{codec.name!r} is exact, and false or 0 where that is censored."
             )
         flags = np.array([*(_FLAGS[str(label).lower()] for label in labels), np.nan])[codes]
+        if (unflagged := y[np.isnan(flags) & ~np.isnan(y)]).size:
+            raise DataError(
+                f"Column {self.observed!r} is empty where {codec.name!r} holds {codec.decode(unflagged[:1])[0]}. "
+                "Say there whether that is exact or censored, or empty both cells."
+            )
         ends, side = np.array([y, y]), int(self.side == "right")
         ends[side, flags == 0] = np.inf if side else -np.inf
-        return np.where(np.isnan(y + flags), np.array([[-np.inf], [np.inf]]), ends)
+        return np.where(np.isnan(y), np.array([[-np.inf], [np.inf]]), ends)
 
 
 def with_intervals(

@@ -24,7 +24,7 @@ def tail_probabilities(
 
     The draws are rounded as the data are, since rounding takes a row off a thin ridge.
     """
-    rows = Observations(rows.values)  # A censored cell is ranked as an empty one.
+    rows = _uncensored(distribution, rows)
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
         if not section.given:
@@ -135,3 +135,14 @@ def _rank_on_cells(axis: Axis, marginal: Marginal, scores: Floats) -> Floats:
     beyond = np.minimum(scores - np.take_along_axis(heights, lowest, axis=1), 0)
     floor = np.take_along_axis(p, lowest, axis=1) / 2 * np.exp(beyond)
     return np.maximum((p * shares).sum(axis=1), floor[:, 0])
+
+
+def _uncensored(distribution: Distribution, rows: Observations) -> Observations:
+    """Return the rows with each censored cell at its conditional mean within its interval."""
+    y, censored = rows.values.copy(), np.isnan(rows.values) & ~rows.empty_cells
+    if len(some := np.flatnonzero(censored.any(axis=0))):
+        for spread in distribution.spreads(rows[some], np.random.default_rng(0)):
+            if spread.j in rows.intervals:
+                own, means = some[spread.rows], (spread.probabilities * spread.values).sum(axis=1)
+                y[spread.j, own] = np.clip(means, *rows.intervals[spread.j][:, own])
+    return Observations(np.where(rows.empty_cells, np.nan, y))

@@ -287,3 +287,24 @@ def test_the_titanic_keeps_its_survival_rates(oracles, tmp_path, as_rows):
     ours, theirs = (t["Survived"].eq("Yes").groupby([t["Sex"], t["Class"]]) for t in (drawn, rows))
     # Small groups are shrunk: the 23 women of the crew have a standard error of 0.07.
     assert ((ours.mean() - theirs.mean()).abs() < theirs.sem().clip(0.01)).all()
+
+
+def test_impute_changes_only_the_empty_cells(model_file, tmp_path):
+    lines = [
+        "note;size;group;day",
+        "007;1500,50;Größe, groß;2024-02-01",
+        "x;;Größe, groß;2024-02-01",
+    ]
+    (path := tmp_path / "rows.csv").write_text("\n".join(lines), encoding="utf-8")
+    written = run("impute", model_file, path, "--best", "--decimal", ",").stdout.splitlines()
+    assert written[:2] == lines[:2]
+    assert 1100 < float(written[2].split(";")[1].replace(",", ".")) < 1450
+
+
+def test_censored_times_are_fitted_and_scored(rng, tmp_path):
+    life, cut = rng.exponential(size=(2, 1500))
+    path, saved = tmp_path / "study.csv", tmp_path / "model.nc"
+    pd.DataFrame({"time": np.minimum(life, cut), "died": life < cut}).to_csv(path, index=False)
+    assert run("fit", path, "--censored", "time=died", "-o", saved).exit_code == 0
+    scores = read(run("score", saved, path)).logpdf
+    assert np.abs(scores + np.minimum(life, cut)).median() < 0.06  # log f = log S = −t.

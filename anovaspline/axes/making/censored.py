@@ -39,6 +39,11 @@ def censored_column(
             f"Column {codec.name!r} has only the value or bound {points[0]}, which does not show "
             "its spread. Model it as a flag instead."
         )
+    if not len(exact.values) and np.isinf(ends).all(axis=1).any():
+        raise DataError(
+            f"Column {codec.name!r} is censored on the same side in every row, so its values could "
+            "lie any distance beyond. Check that the flag is true or 1 where a value is exact."
+        )
     if codec.kind.atoms == "auto":
         codec = replace(codec, kind=replace(codec.kind, atoms=None))
     ones, none = np.ones(len(points)), np.empty(0)
