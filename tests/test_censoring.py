@@ -82,3 +82,8 @@ def test_flags_that_say_nothing_are_refused(lifetimes):
         model.impute(pd.DataFrame({"time": [3.0], "died": [None]}))
     with pytest.raises(asp.DataError, match="'time' is censored on the same side in every row"):
         asp.fit(table.assign(died=False), censored={"time": asp.Censored("died")})
+
+
+def test_a_record_array_is_censored_too(lifetimes):
+    rows, model = lifetimes[0][:20], lifetimes[1]
+    np.testing.assert_array_equal(model.logpdf(rows.to_records(index=False)), model.logpdf(rows))

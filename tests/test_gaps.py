@@ -197,3 +197,38 @@ def test_thin_ridges_keep_their_margins():
         drawn.quantile([0.1, 0.5, 0.9]), table.quantile([0.1, 0.5, 0.9]), rtol=0.1
     )
     np.testing.assert_allclose(drawn.corr("spearman"), table.corr("spearman"), atol=0.02)
+
+
+def seldom_answered(seed, rates):
+    """A group of 30% hides 95% of its answers."""
+    g, y, silent = np.random.default_rng(seed).random((3, 4000))
+    g = g < 0.3
+    table = pd.DataFrame(
+        {"g": np.where(g, "shy", "open"), "y": np.where(y < np.where(g, *rates), "yes", "no")}
+    )
+    return table.assign(y=table.y.mask(silent < np.where(g, 0.95, 0.02)))
+
+
+def test_a_group_that_seldom_answers_keeps_its_own_rate():
+    models = [asp.fit(seldom_answered(seed, (0.7, 0.3))) for seed in range(10)]
+    rates = [model.condition({"g": "shy"}).pdf({"y": "yes"})[0] for model in models]
+    assert np.mean(rates) == pytest.approx(0.7, abs=0.05)
+
+
+def test_few_answers_are_not_taken_for_many():
+    models = [asp.fit(seldom_answered(seed, (0.3, 0.3)), "g*y", smoothing=0) for seed in range(30)]
+    assert sum(model.summary(False).pvalue.iloc[-1] < 0.05 for model in models) <= 4
+
+
+def test_an_empty_given_cell_that_nearly_fixes_the_response():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 3000))
+    model = asp.fit({"a": a, "b": b, "y": a + 0.05 * noise}, given=["a", "b"])
+    rows = pd.DataFrame({"a": np.nan, "b": [0.3, -1, 0], "y": [0, 1, 2.2]})
+    np.testing.assert_allclose(model.logpdf(rows), -(rows.y**2 + np.log(2 * np.pi)) / 2, atol=0.25)
+    assert model.logpdf(rows[2:]) == pytest.approx(model.logpdf(rows)[2:])
+
+
+def test_the_model_of_the_gaps_keeps_one_cut_of_a_number():
+    x, y = np.random.default_rng(0).uniform(20, 70, (2, 200))
+    (tree,) = asp.fit({"x": x, "y": np.where(x > 55, np.nan, y)}).record.gap_trees
+    assert np.concatenate(tree.cuts) == pytest.approx([55], abs=0.5)

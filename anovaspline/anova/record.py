@@ -1,4 +1,4 @@
-"""Everything that a model keeps of its fit. It holds no rows."""
+"""Everything that a model keeps of its fit. None of the rows is saved with it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

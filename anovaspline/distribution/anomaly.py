@@ -8,7 +8,7 @@ from anovaspline.arrays import Floats, blocks
 from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
-from anovaspline.distribution.distribution import Marginal
+from anovaspline.distribution.distribution import Distribution, Marginal
 from anovaspline.distribution.section import Section
 
 # The draws to rank among. Each row with empty cells costs an integral, and each row of a
@@ -24,7 +24,7 @@ def tail_probabilities(
 
     The draws are rounded as the data are, since rounding takes a row off a thin ridge.
     """
-    rows = _uncensored(distribution, rows)
+    rows = _uncensored(section.distribution, rows)
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
         if not section.given:

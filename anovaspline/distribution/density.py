@@ -290,12 +290,11 @@ class Density:
     def _matched(self, rows: Any, optional: str | None = None) -> sources.Chunk:
         """Return the density's columns of some rows, and those that say how any are censored."""
         chunk = match_columns(rows, self.columns, self._origin.layout, optional)
+        names = getattr(rows, "column_names", None) or getattr(
+            getattr(rows, "dtype", 0), "names", 0
+        )
         present = set(
-            map(
-                str,
-                getattr(rows, "column_names", None)
-                or getattr(rows, "columns", rows if isinstance(rows, Mapping) else ()),
-            )
+            map(str, names or getattr(rows, "columns", rows if isinstance(rows, Mapping) else ()))
         )
         partners = [
             how.partner
@@ -313,7 +312,7 @@ class Density:
         return Observations(y, with_intervals(y, shown, self._origin.censored, chunk))
 
     def _conditions(self, rows: Observations) -> Observations:
-        """Return the rows with impossible cells emptied, and check that no given cell is empty."""
+        """Return the rows with impossible cells emptied, and check that their given cells are usable."""
         rows = self.section.without_impossible(rows)
         self._require_given(rows)
         return rows

@@ -72,7 +72,7 @@ def grow_gap_trees(
             tops = tops[tops < len(values) - 1]
         else:
             tops = np.arange(len(values) - 1)
-        cuts[j] = (values[tops] + values[tops + 1]) / 2
+        cuts[j] = _round_between(values[tops], values[tops + 1])
         codes[j] = np.searchsorted(cuts[j], y)
     trees, counts = [], sample.imputed @ sample.weights
     for j in sorted((j for j in modelled if counts[j]), key=counts.__getitem__):
@@ -83,6 +83,12 @@ def grow_gap_trees(
             sample.imputed[j].astype(int),
         )
     return tuple(trees)
+
+
+def _round_between(low: Floats, high: Floats) -> Floats:
+    """Return a number in the middle half of each gap, with too few digits to show its ends."""
+    step = 2 ** np.floor(np.log2((high - low) / 2))
+    return np.round((low + high) / 2 / step) * step
 
 
 def _grown(
@@ -116,7 +122,16 @@ def _grown(
             sides.append(offers[j][1].astype(float))
             members += [rows[~second], rows[second]]
             depths += [depths[node] + 1] * 2
-    return GapTree(column, np.array(rates), splits, [cuts[j] for _, j, _ in splits], sides)
+    # Only the cuts at which the side changes are kept, since all of them would give the values away.
+    changes = [np.diff(side) != 0 for side in sides]
+    kept = [cuts[j][change] for (_, j, _), change in zip(splits, changes, strict=True)]
+    return GapTree(
+        column,
+        np.array(rates),
+        splits,
+        kept,
+        [side[np.r_[True, change]] for side, change in zip(sides, changes, strict=True)],
+    )
 
 
 def _best_split(gaps: Floats, totals: Floats, labelled: bool, rivals: int) -> tuple[float, Bools]:

@@ -10,7 +10,7 @@ from anovaspline.distribution.distribution import Spread
 from anovaspline.distribution.integrand import Integrand
 from anovaspline.integrate.chains import Chains
 
-_ROWS = 1 << 14  # Of chains at one time.
+_ROWS, _CELLS = 1 << 14, 1 << 22  # The chains, and the probabilities, that are held at one time.
 _ANNEALING_SWEEPS, _FINE_SWEEPS, _AVERAGED_SWEEPS = 24, 2, 8
 # A row's distribution is the mean over some chains: within this range, and about so many in all.
 _CHAINS_PER_ROW, _CHAINS = (6, 64), 8192
@@ -45,8 +45,9 @@ def spreads(integrand: Integrand, rows: Observations, rng: np.random.Generator) 
         axis=0,
     )
     chains_per_row = int(np.clip(_CHAINS / max(coupled.sum(), 1), *_CHAINS_PER_ROW))
+    nodes = sum(len(space.axes[j].rule(k)) for j, k in integrand.sizes.items() if unknown[j].any())
     for some, copies, sweeps in ((~coupled, 1, 1), (coupled, chains_per_row, _AVERAGED_SWEEPS)):
-        for block in blocks(int(some.sum()), _ROWS // copies):
+        for block in blocks(int(some.sum()), min(_ROWS // copies, _CELLS // (nodes + 1) + 1)):
             owners = np.flatnonzero(some)[block]
             chains = _settled(integrand, rows[np.repeat(owners, copies)], rng)
             means = {j: np.zeros((len(owners), len(rule))) for j, rule in chains.rules.items()}

@@ -6,7 +6,8 @@ given, it is an empty cell. A row with such cells has the density
 
     f(y | x_observed) = ∫ f(y | x) p(x_empty | x_observed) dx_empty,
 
-where p is a joint model of the given columns. The integral is a mean over some draws from p.
+where p is a joint model of the given columns. Over one cell the integral is a sum on a fine grid,
+and over several it is a mean over draws from p.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,20 +21,34 @@ from anovaspline.data.observations import Observations
 from anovaspline.data.sample import row_keys
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
 
-_STAND_INS = 256  # Draws of a row's empty given cells.
-_BLOCK_ROWS = 256
+_DRAWS = 1024  # For a row with several empty given cells.
+_BLOCK_COPIES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class _Mixture:
     """Some `rows`, each as consecutive `copies` whose given cells are complete.
 
-    `logs` is the log density of each copy's modelled cells, of shape (rows, copies of each).
+    `logs` is the log of each copy's share times the density of its modelled cells, of shape
+    (rows, copies of each).
     """
 
     rows: Ints
     copies: Observations
     logs: Floats
+
+
+def _stand_ins(covariates: Distribution, given: Floats) -> tuple[Floats, Floats]:
+    """Return completions (columns, k) of one row's given cells, and the share of each."""
+    row, empty = Observations(given[:, None]), np.flatnonzero(np.isnan(given))
+    if len(empty) > 1:
+        return covariates.draw(row, _DRAWS, np.random.default_rng(0)), np.full(_DRAWS, 1 / _DRAWS)
+    marginal = covariates.marginal(int(empty[0]), row)
+    shares, points = marginal.probabilities[0], marginal.cells.points
+    kept = (shares > 0) & np.isfinite(points)
+    completions = np.repeat(row.values, kept.sum(), axis=1)
+    completions[empty[0]] = points[kept]
+    return completions, shares[kept] / shares[kept].sum()
 
 
 class Lenient(Distribution):
@@ -59,35 +74,36 @@ class Lenient(Distribution):
         return np.asarray(np.isnan(rows.values[self.given]).any(axis=0) & (not self.needs_given))
 
     def _mixtures(self, rows: Observations) -> Iterator[_Mixture]:
-        """Yield the lacking rows in blocks. Rows with the same given cells share their draws."""
+        """Yield the lacking rows in blocks. Rows with the same given cells share stand-ins."""
         if not len(lacking := np.flatnonzero(self._lacking(rows))):
             return
         assert self.covariates is not None
         keys = row_keys(np.nan_to_num(rows.values[self.given][:, lacking], nan=np.inf))
         _, first, same = np.unique(keys, return_index=True, return_inverse=True)
-        for block in blocks(len(first), _BLOCK_ROWS):
-            given = Observations(rows.values[:, lacking[first[block]]][self.given])
-            drawn = self.covariates().draw(given, _STAND_INS, np.random.default_rng(0))
-            drawn = drawn.reshape(len(self.given), -1, _STAND_INS)
-            members = np.flatnonzero((same >= block.start) & (same < block.stop))
-            for some in (members[part] for part in blocks(len(members), _BLOCK_ROWS)):
-                copies = rows[np.repeat(lacking[some], _STAND_INS)]
-                copies.values[self.given] = drawn[:, same[some] - block.start].reshape(
-                    len(self.given), -1
-                )
+        for k, members in enumerate(
+            np.split(lacking[np.argsort(same)], np.cumsum(np.bincount(same))[:-1])
+        ):
+            stand_ins, shares = _stand_ins(
+                self.covariates(), rows.values[self.given, lacking[first[k]]]
+            )
+            for some in (
+                members[part] for part in blocks(len(members), _BLOCK_COPIES // len(shares) + 1)
+            ):
+                copies = rows[np.repeat(some, len(shares))]
+                copies.values[self.given] = np.tile(stand_ins, len(some))
                 logs = np.zeros(len(copies))
                 if not np.isnan(copies.values[self.modelled]).all():
                     logs = self.strict.log_integral(copies)
                     logs -= np.where(
                         logs > -np.inf, self.strict.log_integral(copies.without(self.modelled)), 0
                     )
-                yield _Mixture(lacking[some], copies, logs.reshape(-1, _STAND_INS))
+                yield _Mixture(some, copies, logs.reshape(len(some), -1) + np.log(shares))
 
     def log_integral(self, rows: Observations) -> Floats:
         known = self._emptied(rows)
         values = self.strict.log_integral(known)
         for mixture in self._mixtures(known):
-            values[mixture.rows] = logsumexp(mixture.logs, axis=1) - np.log(_STAND_INS)
+            values[mixture.rows] = logsumexp(mixture.logs, axis=1)
         for j in set(self._open).intersection(self.modelled):
             unseen = self.axes[j].is_unseen(rows.values[j])
             values[unseen] += self.axes[j].log_base(rows.values[j, unseen])
@@ -100,7 +116,7 @@ class Lenient(Distribution):
         each = rows[np.repeat(np.arange(len(rows)), repeats)]
         for mixture in self._mixtures(rows):
             for k, (i, logs) in enumerate(zip(mixture.rows, mixture.logs, strict=True)):
-                picks = k * _STAND_INS + rng.choice(_STAND_INS, repeats, p=softmax(logs))
+                picks = k * len(logs) + rng.choice(len(logs), repeats, p=softmax(logs))
                 each.values[:, i * repeats : (i + 1) * repeats] = mixture.copies.values[:, picks]
         return self.strict.draw(each, 1, rng)
 
@@ -118,7 +134,7 @@ class Lenient(Distribution):
         for mixture in self._mixtures(rows):
             for k, (i, logs) in enumerate(zip(mixture.rows, mixture.logs, strict=True)):
                 parts = self.strict.marginal(
-                    j, mixture.copies[k * _STAND_INS : (k + 1) * _STAND_INS], alone
+                    j, mixture.copies[k * len(logs) : (k + 1) * len(logs)], alone
                 )
                 averages[i] = softmax(logs) @ parts.probabilities
         probabilities = np.empty((len(rows), len(parts.cells.points)))
@@ -132,7 +148,7 @@ class Lenient(Distribution):
         if not lacking.all():
             values[~lacking] = self.strict.probability(rows[~lacking])
         for mixture in self._mixtures(rows):
-            each = self.strict.probability(mixture.copies).reshape(-1, _STAND_INS)
+            each = self.strict.probability(mixture.copies).reshape(mixture.logs.shape)
             values[mixture.rows] = (softmax(mixture.logs, axis=1) * each).sum(axis=1)
         return values
 

@@ -45,6 +45,7 @@ class Completions:
         )
         copies = lengths.prod(axis=0) if self.listed else copies.astype(int)
         self.owners, self._starts = np.repeat(lacking, copies), np.cumsum(copies) - copies
+        self.sources = np.r_[np.flatnonzero(~unknown.any(axis=0)), self.owners]  # Of `completed`.
         self.shares = np.repeat(1 / copies, copies)
         self.chains = Chains(space, rows[self.owners], sizes, lambda some: rng.random(len(some)))
         self.chains.sweep(np.zeros(space.dimension))
@@ -108,11 +109,9 @@ class Completions:
         whole = replace(self.sample, y=self.rows.values, imputed=self.rows.empty_cells)
         if self.sample.imputed is not None:
             whole = replace(whole, imputed=self.sample.imputed | self.rows.empty_cells)
-        complete = np.flatnonzero(~np.isnan(whole.y).any(axis=0))
-        copies = whole.split(
-            np.r_[complete, self.owners], np.r_[np.ones(len(complete)), self.shares + 1e-300]
-        )
-        copies.y[:, len(complete) :] = self.chains.y if y is None else y
+        complete = len(self.sources) - len(self.owners)
+        copies = whole.split(self.sources, np.r_[np.ones(complete), self.shares + 1e-300])
+        copies.y[:, complete:] = self.chains.y if y is None else y
         return copies
 
 

@@ -16,10 +16,9 @@ from anovaspline.integrate.field import Field
 from anovaspline.integrate.integrator import Integrator
 from anovaspline.likelihood.completion import Completions, fresh_sums
 from anovaspline.likelihood.likelihood import Expansion, Gaps, Likelihood
+from anovaspline.likelihood.shares import observed_shares
 
-_LEAST_SHARE = (
-    1e-6  # Of a term whose columns are never filled together. It keeps a Hessian definite.
-)
+_SMALL_STEP = 0.01  # Nats per row.
 
 
 class IncompleteLikelihood(Likelihood):
@@ -40,16 +39,21 @@ class IncompleteLikelihood(Likelihood):
     def expand(self, integrator: Integrator, θ: Floats) -> Expansion:
         field = integrator.field
         if not self._field or field.space is not self._field.space:
-            self._shares, self._correction = (
-                self._observed_shares(field),
-                self._whole_table(field, θ),
-            )
+            self._correction, self._last = self._whole_table(field, θ), θ
+            self._shares = observed_shares(field.space, self.completions)
             self._impute(field, θ)
         return self._with_expected(self.exact.expand(integrator, θ))
 
     def renewed(self, integrator: Integrator, expansion: Expansion) -> Expansion:
         observed = replace(expansion, T=expansion.T - self._sums)
-        self._impute(integrator.field, expansion.θ)
+        θ, last, self._last = expansion.θ, self._last, expansion.θ
+        # EM closes only the observed share of its distance in a step. Imputing ahead of θ raises
+        # that to the share's root (Nesterov's momentum), which is safe once the steps are small.
+        root = np.sqrt(self._gaps.slowest)
+        gain = abs((θ - last) @ expansion.information_times(θ - last)) / 2
+        self._impute(
+            integrator.field, θ + (gain < _SMALL_STEP) * (1 - root) / (1 + root) * (θ - last)
+        )
         return self._with_expected(observed)
 
     def _with_expected(self, observed: Expansion) -> Expansion:
@@ -76,25 +80,6 @@ class IncompleteLikelihood(Likelihood):
             return np.zeros(len(θ))
         sums = partial(fresh_sums, field.space, field.sizes, θ, self.table.rows.censored)
         return self.table.total(sums) - self._scale * sums(sample.y, sample.weights)
-
-    def _observed_shares(self, field: Field) -> Floats:
-        """Return for each coefficient the share of the rows in which its term is known.
-
-        A censored cell counts as far as it narrows the base measure: for an interval of mass p, as
-        (1 − p)², which is 0 for an empty cell and 1 for an exact one.
-        """
-        sample, rows, axes = self.completions.sample, self.completions.rows, field.space.axes
-        known = 1.0 * ~np.isnan(rows.values)
-        for j, ends in rows.intervals.items():
-            censored = np.isnan(rows.values[j])
-            below, within = map(axes[j].diffuse_cdf, ends[:, censored])
-            known[j, censored] = (1 - (within - below)) ** 2
-        if sample.imputed is not None:
-            known *= ~sample.imputed
-        shares = [
-            known[list(s)].prod(axis=0) @ sample.weights / sample.n for s in field.space.ranks
-        ]
-        return np.maximum(shares, _LEAST_SHARE)[field.space.owner]
 
     def completed(self, sample: Sample) -> Sample:
         return self.completions.completed()

@@ -31,6 +31,11 @@ class Gaps:
     noise: Floats | None
     shares: Floats
 
+    @property
+    def slowest(self) -> float:
+        """The least share, which sets the pace of EM. Below 3%, the penalty sets it instead."""
+        return max(float(self.shares.min(initial=1)), 0.03)
+
 
 @dataclass(frozen=True, eq=False)
 class Expansion:

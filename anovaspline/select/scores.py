@@ -32,6 +32,7 @@ from anovaspline.space.design import Subset
 
 BERNSTEIN = 1 / 3  # The share of V₁ in the variance.
 MOST_FUNCTIONS = 12  # Of one column in a test, whose cost grows as the fourth power of that.
+_SHIFTED = 16  # A mean over four standard errors from 0 is no accident.
 _BLOCK_CELLS = 1 << 17  # Products of factors are formed for this many entries at a time.
 
 
@@ -166,6 +167,29 @@ def _sum_of_products(matrices: Sequence[Floats], weights: Floats) -> Floats:
     return total.ravel()
 
 
+def _among_seen(factors: Sequence[ScoreFactor], sample: Sample) -> Sequence[ScoreFactor]:
+    """Centre the factors on which the others' gaps depend, among the rows in which all are seen.
+
+    The model's mean and variance do not hold for such a factor there, so it is taken as fixed. The
+    least shifted residual stays as it is, and keeps the product's mean at 0.
+    """
+    seen = np.all([factor.values[:, :1].any(axis=1) for factor in factors], axis=0)
+    if not (total := (weights := seen * sample.weights).sum()):
+        return factors
+    means = [weights @ factor.values / total for factor in factors]
+    shifts = [total * np.square(mean).max(initial=0) for mean in means]
+    kept = min(
+        (k for k, factor in enumerate(factors) if factor.variances is not None),
+        key=shifts.__getitem__,
+    )
+    return [
+        factor
+        if k == kept or shifts[k] < _SHIFTED
+        else ScoreFactor((factor.values - means[k]) * seen[:, None], None)
+        for k, factor in enumerate(factors)
+    ]
+
+
 def chi_squares(
     factors: Sequence[ScoreFactor], sample: Sample, order: Ints, observed: float = BERNSTEIN
 ) -> Floats:
@@ -174,6 +198,7 @@ def chi_squares(
     The products are taken in some `order`, and each is adjusted for those before it, so that the
     partial sums are nested tests. `observed` is the share of V₁, and 0 gives Rao's statistic.
     """
+    factors = factors if sample.imputed is None else _among_seen(factors, sample)
     U = _sum_of_products([factor.values for factor in factors], sample.weights)[order]
     # Each residual takes a root of the share, so that their product takes the share itself.
     each = observed ** (1 / sum(factor.variances is not None for factor in factors))

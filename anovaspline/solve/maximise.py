@@ -40,8 +40,8 @@ _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are check
 # error that may be left, the allowance for noise, and the steps over which a stall is judged.
 _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
-# least so many steps over the least observed share, which counts as no less than the third number.
-_EM_NOISE, _EM_ROUNDS, _SLOWEST_EM = 2, 1.5, 0.1
+# least so many steps over the root of the least observed share.
+_EM_NOISE, _EM_ROUNDS = 2, 1.5
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
@@ -251,7 +251,7 @@ class _Ascent:
         start = step.start
         if (gaps := start.expansion.gaps) and not start.noise:
             # A step of EM goes only the observed share of the way, and so gains its square.
-            share, steps = max(float(gaps.shares.min(initial=1)), _SLOWEST_EM), len(self.gains)
+            share, steps = gaps.slowest, len(self.gains)
             if gaps.noise is None:
                 remaining += step.slope / 2 * (1 / share - 1)
                 return remaining < self.tolerance or (
@@ -259,7 +259,7 @@ class _Ascent:
                 )
             noise = min(_EM_NOISE * start.imputation_noise(), _EM_MOST_NOISE * self.problem.n)
             within_noise = remaining < self.tolerance + noise
-            return (within_noise and steps >= _EM_ROUNDS / share) or (
+            return (within_noise and steps >= _EM_ROUNDS / np.sqrt(share)) or (
                 steps >= _EM_STEPS and step.slope < _EM_LEFT * self.problem.n
             )
         if not start.noise:
