@@ -11,7 +11,7 @@ from anovaspline import newton
 from anovaspline.arrays import Floats
 from anovaspline.integrate.integrator import Clique, Integrator, Normalizer
 from anovaspline.integrate.rules import RuleCheck
-from anovaspline.likelihood.likelihood import Expansion
+from anovaspline.likelihood.likelihood import Expansion, Gaps
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.hessian import InverseHessian, conjugate_gradients
 from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, check_dimension
@@ -42,6 +42,7 @@ _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
 # least so many steps over the root of the least observed share.
 _EM_NOISE, _EM_ROUNDS = 2, 1.5
+_EM_LAG = 0.02  # The share of the tolerance by which EM with exact E-steps may stop short.
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
@@ -249,19 +250,8 @@ class _Ascent:
 
     def _is_settled(self, step: newton.Step[PenalisedLikelihood], remaining: float) -> bool:
         start = step.start
-        if (gaps := start.expansion.gaps) and not start.noise:
-            # A step of EM goes only the observed share of the way, and so gains its square.
-            share, steps = gaps.slowest, len(self.gains)
-            if gaps.noise is None:
-                remaining += step.slope / 2 * (1 / share - 1)
-                return remaining < self.tolerance or (
-                    steps >= _EM_STEPS and step.slope < _STUCK * self.problem.n
-                )
-            noise = min(_EM_NOISE * start.imputation_noise(), _EM_MOST_NOISE * self.problem.n)
-            within_noise = remaining < self.tolerance + noise
-            return (within_noise and steps >= _EM_ROUNDS / np.sqrt(share)) or (
-                steps >= _EM_STEPS and step.slope < _EM_LEFT * self.problem.n
-            )
+        if start.expansion.gaps and not start.noise:
+            return self._em_is_settled(step, remaining, start.expansion.gaps)
         if not start.noise:
             return remaining < self.tolerance
         # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are gains
@@ -273,6 +263,19 @@ class _Ascent:
         return (
             stalled and step.slope < self.problem.n
         ) or remaining < enough + _NOISE * start.noise
+
+    def _em_is_settled(
+        self, step: newton.Step[PenalisedLikelihood], remaining: float, gaps: Gaps
+    ) -> bool:
+        share, steps, n = gaps.slowest, len(self.gains), self.problem.n
+        if steps >= _EM_STEPS and step.slope < _EM_LEFT * n:
+            return True
+        if gaps.noise is None:
+            # A Newton step takes nearly all that remains, but one of EM only the observed share.
+            lag = step.slope / 2 * (1 / share - 1)
+            return remaining < self.tolerance and lag < _EM_LAG * self.tolerance
+        noise = min(_EM_NOISE * step.start.imputation_noise(), _EM_MOST_NOISE * n)
+        return remaining < self.tolerance + noise and steps >= _EM_ROUNDS / np.sqrt(share)
 
 
 def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:
