@@ -232,3 +232,12 @@ def test_the_model_of_the_gaps_keeps_one_cut_of_a_number():
     x, y = np.random.default_rng(0).uniform(20, 70, (2, 200))
     (tree,) = asp.fit({"x": x, "y": np.where(x > 55, np.nan, y)}).record.gap_trees
     assert np.concatenate(tree.cuts) == pytest.approx([55], abs=0.5)
+
+
+def test_a_table_beyond_the_sample():
+    model = asp.fit(hidden(chain(200_000, 4), 0.2))
+    np.testing.assert_allclose(
+        model.sample(100_000, seed=0).cov(),
+        0.8 ** np.abs(np.subtract.outer(range(4), range(4))),
+        atol=0.025,
+    )

@@ -27,7 +27,7 @@ from anovaspline.integrate.field import Evidence
 from anovaspline.integrate.rules import probes_of
 from anovaspline.likelihood.completion import Completions
 from anovaspline.likelihood.conditional import ConditionalLikelihood
-from anovaspline.likelihood.incomplete import IncompleteLikelihood
+from anovaspline.likelihood.incomplete import IncompleteLikelihood, StreamedLikelihood
 from anovaspline.likelihood.likelihood import JointLikelihood, Likelihood
 from anovaspline.select.budget import needs_monte_carlo
 from anovaspline.select.pieces import Picks, choose_pieces
@@ -138,7 +138,9 @@ def _problem(
         evidence = Evidence(features, sample.weights / sample.n)
         likelihood = ConditionalLikelihood(statistics, table.n, table, evidence)
     if completions:
-        likelihood = IncompleteLikelihood(likelihood, completions, sweeps)
+        likelihood = (IncompleteLikelihood if table.whole else StreamedLikelihood)(
+            likelihood, completions, sweeps
+        )
     probes = probes_of(axes, likelihood.completed(sample))
     return Problem(likelihood, plan.smoothing, JunctionTreeIntegration(), probes, tick), statistics
 

@@ -14,7 +14,7 @@ from anovaspline.space.space import Space
 _CHAINS = 1500  # A small table has several chains for each incomplete row, to make about so many.
 _MOST_COMPLETIONS = 20_000  # With no more than these in all, every completion is kept and weighted.
 _CHIB_CELLS, _CHIB_SWEEPS = 100_000, (3, 24)  # The log-likelihood's sweeps: in all, least and most.
-_FRESH_SWEEPS = 6  # For a chain that starts afresh. Its bias cancels between two such runs.
+_FRESH_SWEEPS = 6  # For a chain that starts afresh. More would slow a large fit in proportion.
 
 
 class Completions:

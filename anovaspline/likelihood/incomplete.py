@@ -18,14 +18,13 @@ from anovaspline.likelihood.completion import Completions, fresh_sums
 from anovaspline.likelihood.likelihood import Expansion, Gaps, Likelihood
 from anovaspline.likelihood.shares import observed_shares
 
+_PASSES = 2
 _SMALL_STEP = 0.01  # Nats per row.
 
 
 class IncompleteLikelihood(Likelihood):
     """A likelihood of the `exact` cells' sums, with the expected sums of the others added.
 
-    If the table has more rows than its sample, the chains are still the sample's. One pass then
-    finds by how much the table's expected sums differ from theirs, and that is added from then on.
     Each E-step averages some `sweeps`.
     """
 
@@ -39,7 +38,7 @@ class IncompleteLikelihood(Likelihood):
     def expand(self, integrator: Integrator, θ: Floats) -> Expansion:
         field = integrator.field
         if not self._field or field.space is not self._field.space:
-            self._correction, self._last = self._whole_table(field, θ), θ
+            self._last = θ
             self._shares = observed_shares(field.space, self.completions)
             self._impute(field, θ)
         return self._with_expected(self.exact.expand(integrator, θ))
@@ -69,17 +68,8 @@ class IncompleteLikelihood(Likelihood):
         noise = None
         if (half := len(sums) // 2) > 0:
             noise = (sums[:half].mean(axis=0) - sums[half:].mean(axis=0)) / 2
-        self._sums = sums.mean(axis=0) + self._correction
+        self._sums = sums.mean(axis=0)
         self._gaps = Gaps(float(offset.mean()), noise, self._shares)
-
-    def _whole_table(self, field: Field, θ: Floats) -> Floats:
-        """Return the table's expected sums less the sample's, scaled up to the same size."""
-        assert self.table is not None
-        sample = self.completions.sample
-        if self.table.whole or not len(self.completions.owners):
-            return np.zeros(len(θ))
-        sums = partial(fresh_sums, field.space, field.sizes, θ, self.table.rows.censored)
-        return self.table.total(sums) - self._scale * sums(sample.y, sample.weights)
 
     def completed(self, sample: Sample) -> Sample:
         return self.completions.completed()
@@ -88,7 +78,34 @@ class IncompleteLikelihood(Likelihood):
         """Return the last expansion of a fit, with the observed cells' log-likelihood as its value."""
         assert expansion.gaps is not None
         θ = expansion.θ
-        offset = self._scale * self.completions.log_integral(θ) - θ @ (
-            self._sums - self._correction
-        )
+        sums = self._sample_sums(θ)
+        offset = self._scale * self.completions.log_integral(θ) - θ @ sums
         return replace(expansion, gaps=replace(expansion.gaps, offset=float(offset)))
+
+    def _sample_sums(self, θ: Floats) -> Floats:
+        return self._sums
+
+
+class StreamedLikelihood(IncompleteLikelihood):
+    """The same for a table with more rows than its sample, from a θ that fits the sample.
+
+    An E-step is then a pass over the table with new chains, so there are only two. Each takes the
+    observed share of the way from the sample's maximum to the table's.
+    """
+
+    _steps = 0
+
+    def _impute(self, field: Field, θ: Floats) -> None:
+        assert self.table is not None
+        new = not self._field or field.space is not self._field.space
+        self._field, self._steps = field, 0 if new else self._steps + 1
+        if self._steps < _PASSES:
+            self._sums = self.table.total(
+                partial(fresh_sums, field.space, field.sizes, θ, self.table.rows.censored)
+            )
+            self._gaps = Gaps(0.0, None, self._shares)
+
+    def _sample_sums(self, θ: Floats) -> Floats:
+        assert self._field is not None
+        self.completions.chains.follow(self._field.space, self._field.sizes)
+        return self._scale * self.completions.expected(θ)[0]

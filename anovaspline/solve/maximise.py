@@ -42,6 +42,7 @@ _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
 # least so many steps over the root of the least observed share.
 _EM_NOISE, _EM_ROUNDS = 2, 1.5
+_LAST_EM_ROUNDS = 5  # The same for the last fit, where noise elsewhere must not hide a slow term.
 _EM_LAG = 0.02  # The share of the tolerance by which EM with exact E-steps may stop short.
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
@@ -275,7 +276,8 @@ class _Ascent:
             lag = step.slope / 2 * (1 / share - 1)
             return remaining < self.tolerance and lag < _EM_LAG * self.tolerance
         noise = min(_EM_NOISE * step.start.imputation_noise(), _EM_MOST_NOISE * n)
-        return remaining < self.tolerance + noise and steps >= _EM_ROUNDS / np.sqrt(share)
+        rounds = _LAST_EM_ROUNDS if self.steps == _MAX_STEPS and self.tuned else _EM_ROUNDS
+        return remaining < self.tolerance + noise and steps >= rounds / np.sqrt(share)
 
 
 def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:
