@@ -212,7 +212,8 @@ def seldom_answered(seed, rates):
 def test_a_group_that_seldom_answers_keeps_its_own_rate():
     models = [asp.fit(seldom_answered(seed, (0.7, 0.3))) for seed in range(10)]
     rates = [model.condition({"g": "shy"}).pdf({"y": "yes"})[0] for model in models]
-    assert np.mean(rates) == pytest.approx(0.7, abs=0.05)
+    # Smoothing may shrink the rate by less than one standard error of 60 answers.
+    assert np.mean(rates) == pytest.approx(0.7, abs=np.sqrt(0.7 * 0.3 / 60))
 
 
 def test_few_answers_are_not_taken_for_many():
@@ -240,4 +241,20 @@ def test_a_table_beyond_the_sample():
         model.sample(100_000, seed=0).cov(),
         0.8 ** np.abs(np.subtract.outer(range(4), range(4))),
         atol=0.025,
+    )
+
+
+def test_more_rows_do_not_blur_a_ridge():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(90_000, 1)) + rng.normal(0, [0.05, 0.1, 0.2], (90_000, 3))
+    drawn = asp.fit(hidden(pd.DataFrame(rows).add_prefix("x"), 0.3)).sample(20_000, seed=0)
+    assert (drawn.x0 - drawn.x1).abs().quantile(0.99) == pytest.approx(
+        2.576 * np.hypot(0.05, 0.1), rel=0.1
+    )
+
+
+def test_stated_splines_beyond_the_sample():
+    model = asp.fit(hidden(chain(90_000, 2), 0.3), 2, partition=asp.Quantile(5), smoothing=0)
+    assert model.sample(50_000, seed=0).corr("spearman").iloc[0, 1] == pytest.approx(
+        0.786, abs=0.01
     )

@@ -33,6 +33,10 @@ def notes_on(
             else f"{found.dropped:,} rows have no value in any modelled column."
         )
         notes.append(f"{lost} They were left out.")
+    if table.is_part:
+        notes.append(
+            f"Because of its gaps, only a random sample of the table was fitted: {table.n:,.0f} rows."
+        )
     for note in notes:
         _log.warning(note)
     if found.incomplete:

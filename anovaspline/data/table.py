@@ -159,6 +159,7 @@ class Table:
     ranges: Floats
     copies: float = 1.0
     held: Sample | None = None
+    is_part: bool = False  # Whether it is only the sample of a larger table.
 
     @property
     def observations(self) -> Observations:
@@ -202,7 +203,7 @@ class Table:
 
     def sampled(self) -> "Table":
         """Return the sample as a table of its own."""
-        return self if self.whole else replace(self, whole=True, n=self.sample.n)
+        return self if self.whole else replace(self, whole=True, is_part=True, n=self.sample.n)
 
 
 def bounds_of(codec: Codec) -> tuple[float, float]:

@@ -291,7 +291,7 @@ class Density:
         """Return the density's columns of some rows, and those that say how any are censored."""
         chunk = match_columns(rows, self.columns, self._origin.layout, optional)
         names = getattr(rows, "column_names", None) or getattr(
-            getattr(rows, "dtype", 0), "names", 0
+            getattr(rows, "dtype", None), "names", ()
         )
         present = set(
             map(str, names or getattr(rows, "columns", rows if isinstance(rows, Mapping) else ()))

@@ -138,9 +138,8 @@ def _problem(
         evidence = Evidence(features, sample.weights / sample.n)
         likelihood = ConditionalLikelihood(statistics, table.n, table, evidence)
     if completions:
-        likelihood = (IncompleteLikelihood if table.whole else StreamedLikelihood)(
-            likelihood, completions, sweeps
-        )
+        incomplete = IncompleteLikelihood if table.whole else StreamedLikelihood
+        likelihood = incomplete(likelihood, completions, sweeps)
     probes = probes_of(axes, likelihood.completed(sample))
     return Problem(likelihood, plan.smoothing, JunctionTreeIntegration(), probes, tick), statistics
 
@@ -155,6 +154,12 @@ def finish(
 ) -> Estimation:
     """Maximise the likelihood of the whole table, from a state that has seen only its sample."""
     completions = getattr(state.problem.likelihood, "completions", None)
+    if completions and not table.whole:
+        # Two passes over the table can only refine a fit, and only if their chains settle.
+        fitted = finish(columns, table.sampled(), state, statistics, rivals, precise)
+        state = fitted.state
+        if not completions.mix_quickly(state.estimate.sizes, state.estimate.θ):
+            return fitted
     if completions or not table.whole:
         cells = completions.chains.unknown.sum() if completions else 1
         sweeps = 2 * int(np.clip(_FINAL_CELLS / max(cells, 1), *_FINAL_SWEEPS) / 2)

@@ -161,10 +161,8 @@ class Chains:
             if len(s) == 1:
                 out[space.slices[s]] += weighted.sum(axis=0) @ first_columns(F, ranks[0])
                 continue
-            own = (
-                means[:, : ranks[k]]
-                * ~self.unknown[list(s[k + 1 :])][:, visit.rows].any(axis=0)[:, None]
-            )
+            later = self.unknown[list(s[k + 1 :])][:, visit.rows]
+            own = means[:, : ranks[k]] * ~later.any(axis=0, keepdims=True).T
             others = [
                 first_columns(visit.near[a], rank)
                 for a, rank in zip(s, ranks, strict=True)

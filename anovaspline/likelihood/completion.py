@@ -14,6 +14,7 @@ from anovaspline.space.space import Space
 _CHAINS = 1500  # A small table has several chains for each incomplete row, to make about so many.
 _MOST_COMPLETIONS = 20_000  # With no more than these in all, every completion is kept and weighted.
 _CHIB_CELLS, _CHIB_SWEEPS = 100_000, (3, 24)  # The log-likelihood's sweeps: in all, least and most.
+_UNMIXED = 0.01  # Nats per row. That is about three standard errors in a full sample.
 _FRESH_SWEEPS = 6  # For a chain that starts afresh. More would slow a large fit in proportion.
 
 
@@ -103,6 +104,14 @@ class Completions:
         sweeps = int(np.clip(_CHIB_CELLS / max(chains.unknown.sum(), 1), *_CHIB_SWEEPS))
         ratios = chains.log_ratios_here(θ, sweeps if chains.coupled.any() else 1)
         return float(self.weights @ (chains.terms(θ) - ratios))
+
+    def mix_quickly(self, sizes: Mapping[int, int], θ: Floats) -> bool:
+        """Tell whether new chains reach these lasting ones in a few sweeps, judged by θ · the sums."""
+        if not self.chains.coupled.any():
+            return True
+        sample, space = self.sample, self.chains.space
+        fresh = fresh_sums(space, sizes, θ, list(self.rows.intervals), sample.y, sample.weights)
+        return bool(abs(θ @ (fresh - self.expected(θ)[0])) < _UNMIXED * sample.n)
 
     def completed(self, y: Floats | None = None) -> Sample:
         """Return the complete rows followed by the copies, as they stand or with the values y."""

@@ -43,12 +43,12 @@ class IncompleteLikelihood(Likelihood):
             self._impute(field, θ)
         return self._with_expected(self.exact.expand(integrator, θ))
 
-    def renewed(self, integrator: Integrator, expansion: Expansion) -> Expansion:
+    def renewed(self, integrator: Integrator, expansion: Expansion, pace: float) -> Expansion:
         observed = replace(expansion, T=expansion.T - self._sums)
         θ, last, self._last = expansion.θ, self._last, expansion.θ
-        # EM closes only the observed share of its distance in a step. Imputing ahead of θ raises
-        # that to the share's root (Nesterov's momentum), which is safe once the steps are small.
-        root = np.sqrt(self._gaps.slowest)
+        # Imputing ahead of θ raises the pace to its root (Nesterov's momentum), which is safe once
+        # the steps are small.
+        root = np.sqrt(pace)
         gain = abs((θ - last) @ expansion.information_times(θ - last)) / 2
         self._impute(
             integrator.field, θ + (gain < _SMALL_STEP) * (1 - root) / (1 + root) * (θ - last)

@@ -31,11 +31,6 @@ class Gaps:
     noise: Floats | None
     shares: Floats
 
-    @property
-    def slowest(self) -> float:
-        """The least share, which sets the pace of EM. Below 3%, the penalty sets it instead."""
-        return max(float(self.shares.min(initial=1)), 0.03)
-
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
@@ -96,8 +91,11 @@ class Likelihood(ABC):
     def expand(self, integrator: Integrator, θ: Floats) -> Expansion:
         """Return the expansion at θ, on the integrator's space and rules."""
 
-    def renewed(self, integrator: Integrator, expansion: Expansion) -> Expansion:
-        """Return the expansion at the same θ, with any expected sums taken under that θ."""
+    def renewed(self, integrator: Integrator, expansion: Expansion, pace: float) -> Expansion:
+        """Return the expansion at the same θ, with any expected sums taken under that θ.
+
+        `pace` is the share of its distance that the slowest coefficient closes in a step of EM.
+        """
         return expansion
 
     def completed(self, sample: Sample) -> Sample:

@@ -40,10 +40,11 @@ _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are check
 # error that may be left, the allowance for noise, and the steps over which a stall is judged.
 _ERRORS, _LEFT, _NOISE, _STALL = 4, 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
-# least so many steps over the root of the least observed share.
+# least so many steps over the root of its pace.
 _EM_NOISE, _EM_ROUNDS = 2, 1.5
 _LAST_EM_ROUNDS = 5  # The same for the last fit, where noise elsewhere must not hide a slow term.
 _EM_LAG = 0.02  # The share of the tolerance by which EM with exact E-steps may stop short.
+_SLOWEST_PACE = 0.05  # A slower coefficient is all but unobserved, and not worth waiting for.
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
@@ -133,10 +134,20 @@ class PenalisedLikelihood(newton.Objective):
 
         return conjugate_gradients(product, self._damped.solve, self.gradient, self.accuracy)
 
-    def renewed(self) -> Self:
+    @cached_property
+    def pace(self) -> float:
+        """The least share of its distance that a coefficient closes in a step of EM.
+
+        With information h, of which a share p was observed, and precision s, it is (ph + s) / (h + s).
+        """
+        shares = self.expansion.gaps.shares if self.expansion.gaps else 1.0
+        paces = 1 - (1 - shares) * edf(self.estimate, self._damped.variances)
+        return max(float(paces.min(initial=1)), _SLOWEST_PACE)
+
+    def renewed(self, pace: float) -> Self:
         """Return the objective at the same θ, after an E-step if the rows have gaps."""
         return replace(
-            self, expansion=self.problem.likelihood.renewed(self.integrator, self.expansion)
+            self, expansion=self.problem.likelihood.renewed(self.integrator, self.expansion, pace)
         )
 
     def imputation_noise(self) -> float:
@@ -239,7 +250,7 @@ class _Ascent:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
-        following = following.renewed() if start.expansion.gaps else following
+        following = following.renewed(start.pace) if start.expansion.gaps else following
         self.unchecked += step.length * step.slope / 2
         if not self.refining or self.unchecked <= _RECHECK * n:
             return following
@@ -268,16 +279,16 @@ class _Ascent:
     def _em_is_settled(
         self, step: newton.Step[PenalisedLikelihood], remaining: float, gaps: Gaps
     ) -> bool:
-        share, steps, n = gaps.slowest, len(self.gains), self.problem.n
+        pace, steps, n = step.start.pace, len(self.gains), self.problem.n
         if steps >= _EM_STEPS and step.slope < _EM_LEFT * n:
             return True
         if gaps.noise is None:
             # A Newton step takes nearly all that remains, but one of EM only the observed share.
-            lag = step.slope / 2 * (1 / share - 1)
+            lag = step.slope / 2 * (1 / pace - 1)
             return remaining < self.tolerance and lag < _EM_LAG * self.tolerance
         noise = min(_EM_NOISE * step.start.imputation_noise(), _EM_MOST_NOISE * n)
         rounds = _LAST_EM_ROUNDS if self.steps == _MAX_STEPS and self.tuned else _EM_ROUNDS
-        return remaining < self.tolerance + noise and steps >= rounds / np.sqrt(share)
+        return remaining < self.tolerance + noise and steps >= rounds / np.sqrt(pace)
 
 
 def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:
