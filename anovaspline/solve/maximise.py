@@ -250,7 +250,8 @@ class _Ascent:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
-        following = following.renewed(start.pace) if start.expansion.gaps else following
+        if start.expansion.gaps:  # After a step that had to be cut, it is not safe to look ahead.
+            following = following.renewed(start.pace if step.length == 1 else 1.0)
         self.unchecked += step.length * step.slope / 2
         if not self.refining or self.unchecked <= _RECHECK * n:
             return following
