@@ -138,8 +138,8 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
     """Fills empty cells from a density that was fitted to every observed cell.
 
     `how` is that of `Density.impute`, and the other parameters are as in `anovaspline.fit`. A
-    DataFrame keeps its columns, though a column of integers becomes one of floats to hold its means.
-    A column that is not modelled, such as a wholly empty one, stays as it is.
+    DataFrame keeps its columns, though a column of integers becomes one of floats to hold its
+    means. A column that is not modelled, such as a wholly empty one, stays as it is.
 
     Examples
     --------
@@ -171,7 +171,7 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
         self.seed = seed
 
     def transform(self, X: Any) -> Any:
-        """X with its empty cells filled: a DataFrame if it was fitted to one, and otherwise an array."""
+        """Return X with its empty cells filled, as a DataFrame if it was fitted to one."""
         check_is_fitted(self)
         table = self._table(X, reset=False)
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_chunk(table))

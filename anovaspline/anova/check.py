@@ -147,8 +147,8 @@ def check(
     """Return a row for each modelled column and each of its pairs, the worst first.
 
     The model was fitted to `fitted_rows`. Empty and censored cells are first drawn from it, since
-    the observed cells alone need not be typical. Each row stands for some `counts` of rows. The tests need equal weights, so each of those is kept
-    with a chance in proportion to its weight.
+    the observed cells alone need not be typical. Each row stands for some `counts` of rows. The
+    tests need equal weights, so each of those is kept with a chance in proportion to its weight.
     """
     given, modelled, rng = distribution.given, distribution.modelled, np.random.default_rng(0)
     y = rows.values

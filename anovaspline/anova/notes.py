@@ -35,14 +35,14 @@ def notes_on(
         notes.append(f"{lost} They were left out.")
     if table.is_part:
         notes.append(
-            f"Because of its gaps, only a random sample of the table was fitted: {table.n:,.0f} rows."
+            f"Because of its gaps, only a sample of the table was fitted: n = {table.n:,.0f}."
         )
     for note in notes:
         _log.warning(note)
     if found.incomplete:
         notes.append(
-            f"{found.about_empty_cells(found.incomplete)} Their other cells were used, which is right "
-            "if a cell's being empty depends only on what was observed."
+            f"{found.about_empty_cells(found.incomplete)} Their other cells were used, which is "
+            "right if a cell's being empty depends only on what was observed."
         )
         notes += _never_together(table, plan.names)
     if table.copies > 1:

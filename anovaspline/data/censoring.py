@@ -83,8 +83,9 @@ class Censored:
         flags = np.array([*(_FLAGS[str(label).lower()] for label in labels), np.nan])[codes]
         if (unflagged := y[np.isnan(flags) & ~np.isnan(y)]).size:
             raise DataError(
-                f"Column {self.observed!r} is empty where {codec.name!r} holds {codec.decode(unflagged[:1])[0]}. "
-                "Say there whether that is exact or censored, or empty both cells."
+                f"Column {self.observed!r} is empty where {codec.name!r} holds "
+                f"{codec.decode(unflagged[:1])[0]}. Say there whether that is exact or censored, "
+                "or empty both cells."
             )
         ends, side = np.array([y, y]), int(self.side == "right")
         ends[side, flags == 0] = np.inf if side else -np.inf

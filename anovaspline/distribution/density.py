@@ -119,7 +119,8 @@ class Density:
         """Return n independent draws, with the data's types.
 
         They are `rounded` as the data are: to the same grids and calendar, and within the same
-        ends. With `gaps`, cells are empty as they were in the data, depending on the rest of the row.
+        ends. With `gaps`, cells are empty as they were in the data, depending on the rest of the
+        row.
         """
         self.require_joint("sample")
         if not isinstance(n, Integral) or n < 0:
@@ -280,7 +281,7 @@ class Density:
         return self._encoded(self._matched(rows))
 
     def _limits(self, rows: Any) -> Observations:
-        """Encode the upper limits of a `cdf`. They are never censored, and a period's end stays so."""
+        """Encode the upper limits of a `cdf`, which are neither censored nor wrapped."""
         return self._encoded(match_columns(rows, self.columns, self._origin.layout), wrap=False)
 
     @property
@@ -312,7 +313,7 @@ class Density:
         return Observations(y, with_intervals(y, shown, self._origin.censored, chunk))
 
     def _conditions(self, rows: Observations) -> Observations:
-        """Return the rows with impossible cells emptied, and check that their given cells are usable."""
+        """Return the rows with impossible cells emptied, if their given cells are usable."""
         rows = self.section.without_impossible(rows)
         self._require_given(rows)
         return rows

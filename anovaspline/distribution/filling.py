@@ -40,7 +40,7 @@ def _best(codec: Codec, spread: Spread) -> Floats:
 
 
 def filled_in(column: pd.Series, empty: Bools, codec: Codec, y: Floats) -> pd.Series:
-    """Return a column with the encoded values y in its `empty` cells, in its own type if they fit."""
+    """Return a column with the encoded y in its `empty` cells, in its own type if they fit."""
     if column.dtype.kind in "Mm":  # These rows do not hold their times as text.
         codec = replace(codec, form=None, dtype=str(column.dtype))
     fractions = codec.storage == "integer" and not codec.labels and bool((y % 1).any())

@@ -122,7 +122,8 @@ def _grown(
             sides.append(offers[j][1].astype(float))
             members += [rows[~second], rows[second]]
             depths += [depths[node] + 1] * 2
-    # Only the cuts at which the side changes are kept, since all of them would give the values away.
+    # Only the cuts at which the side changes are kept, since all of them would give the values
+    # away.
     changes = [np.diff(side) != 0 for side in sides]
     kept = [cuts[j][change] for (_, j, _), change in zip(splits, changes, strict=True)]
     return GapTree(

@@ -50,7 +50,7 @@ def with_given_filled(axes: Sequence[Axis], table: Table, given: Sequence[int], 
 
 @dataclass(eq=False)
 class Covariates:
-    """The joint model of a conditional fit's given columns, which is fitted when it is first needed.
+    """The joint model of a conditional fit's given columns, fitted when it is first needed.
 
     Until then it holds some of their rows, as a `table`. It is fitted before it is pickled.
     """

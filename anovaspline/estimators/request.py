@@ -47,7 +47,7 @@ class Request:
     censored: Mapping[str, Censored] = field(default_factory=dict)
 
     def read(self) -> tuple["Request", Table]:
-        """Return the request without its keys, free text and empty columns, and its table, from two passes.
+        """Return the request without the columns to leave out, and its table, from two passes.
 
         Leaving a column out changes which rows are complete and which are alike, so the passes
         are then made again.

@@ -1,8 +1,8 @@
 """Gibbs chains over the cells of some rows that are not exact.
 
 A step draws one column, in all the rows that lack it, from its full conditional distribution on the
-nodes of a rule. So a sweep costs the same for any pattern of gaps. A censored cell is drawn from the
-part of each node's mass that lies in its interval.
+nodes of a rule. So a sweep costs the same for any pattern of gaps. A censored cell is drawn from
+the part of each node's mass that lies in its interval.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -212,7 +212,7 @@ class Chains:
         return twin
 
     def spread(self) -> Floats:
-        """Return the rows with each unknown cell moved from its node to a value in that node's cell."""
+        """Return the rows with each unknown cell moved to a value within its node's cell."""
         y = self.y.copy()
         for j, rule in self.rules.items():
             axis, cells = self.space.axes[j], len(rule.positions)

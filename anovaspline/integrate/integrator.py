@@ -56,9 +56,9 @@ class Clique:
     def thinned(self, shares: Floats) -> "Clique":
         """Return the information that is left if each function is seen in a share of the rows.
 
-        With the covariance as LLᵀ, that is L diag(shares) Lᵀ, where the functions that are seen most
-        come first: what one adds to those before it is learnt only where it is seen. The functions
-        of a clique with tiers all take the mean share of those.
+        With the covariance as LLᵀ, that is L diag(shares) Lᵀ, where the functions that are seen
+        most come first: what one adds to those before it is learnt only where it is seen. The
+        functions of a clique with tiers all take the mean share of those.
         """
         if self.tiers:
             share = float(np.mean(np.concatenate([shares[tier.indices[0]] for tier in self.tiers])))

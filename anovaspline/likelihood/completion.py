@@ -106,7 +106,7 @@ class Completions:
         return float(self.weights @ (chains.terms(θ) - ratios))
 
     def mix_quickly(self, sizes: Mapping[int, int], θ: Floats) -> bool:
-        """Tell whether new chains reach these lasting ones in a few sweeps, judged by θ · the sums."""
+        """Tell whether new chains reach the lasting ones in a few sweeps, by θ · the sums."""
         if not self.chains.coupled.any():
             return True
         sample, space = self.sample, self.chains.space

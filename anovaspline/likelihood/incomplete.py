@@ -1,8 +1,8 @@
 """The likelihood of the observed cells, with the others missing at random.
 
-A row contributes log ∫ f over its unknown cells. The gradient of that is E[B | row] − E[B], so it is
-the complete rows' with expected sums in place of T. The solver holds those fixed through each Newton
-step and then renews them, which is Lange's (1995) gradient form of EM.
+A row contributes log ∫ f over its unknown cells. The gradient of that is E[B | row] − E[B], so it
+is the complete rows' with expected sums in place of T. The solver holds those fixed through each
+Newton step and then renews them, which is Lange's (1995) gradient form of EM.
 """
 
 from dataclasses import replace
@@ -75,7 +75,7 @@ class IncompleteLikelihood(Likelihood):
         return self.completions.completed()
 
     def exact_value(self, expansion: Expansion) -> Expansion:
-        """Return the last expansion of a fit, with the observed cells' log-likelihood as its value."""
+        """Return a fit's last expansion, with the observed cells' log-likelihood as its value."""
         assert expansion.gaps is not None
         θ = expansion.θ
         sums = self._sample_sums(θ)

@@ -62,7 +62,7 @@ class Expansion:
         return self.moments.cliques()
 
     def observed_information(self, complete: list[Clique]) -> list[Clique]:
-        """Return the blocks of the information that the observed cells hold, from the `complete` ones."""
+        """Return the blocks of the observed cells' information, from the `complete` ones."""
         return [clique.thinned(self.gaps.shares) for clique in complete] if self.gaps else complete
 
     def information_times(self, v: Floats) -> Floats:

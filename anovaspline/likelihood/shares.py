@@ -1,8 +1,9 @@
 """The share of each coefficient's information that the observed cells hold.
 
 It starts as the share of the rows in which all its term's columns are known. If gaps depend on a
-column, those rows are not typical, and two things follow as in a regression. An interaction is learnt
-only as far as its columns vary among them. A main effect must be extrapolated from them to the rest.
+column, those rows are not typical, and two things follow as in a regression. An interaction is
+learnt only as far as its columns vary among them. A main effect must be extrapolated from them to
+the rest.
 """
 
 from functools import reduce

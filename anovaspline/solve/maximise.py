@@ -138,7 +138,8 @@ class PenalisedLikelihood(newton.Objective):
     def pace(self) -> float:
         """The least share of its distance that a coefficient closes in a step of EM.
 
-        With information h, of which a share p was observed, and precision s, it is (ph + s) / (h + s).
+        With information h, of which a share p was observed, and precision s, it is (ph + s) / (h +
+        s).
         """
         shares = self.expansion.gaps.shares if self.expansion.gaps else 1.0
         paces = 1 - (1 - shares) * edf(self.estimate, self._damped.variances)

@@ -29,7 +29,7 @@ _TAIL_REACH = 12  # An open side is cut after so many of its mean distances, lea
 def censored_column(
     codec: Codec, exact: Tally, ends: Floats, weights: Floats, settings: Settings
 ) -> Column:
-    """Make the axes of a column that has some `exact` values, and intervals (2, rows) with weights."""
+    """Make the axes of a column from its `exact` values and its weighted intervals (2, rows)."""
     assert isinstance(codec.kind, Continuous)
     held = np.isfinite(ends).any(axis=0)
     ends, weights = ends[:, held], weights[held]
