@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ def write_csv(frames: Iterable[pd.DataFrame], output: Path | None, separator: st
     """Write to standard output, or to a file that appears only once it is complete."""
     with ExitStack() as stack:
         file: Any = sys.stdout
+        if isinstance(file, TextIOWrapper):
+            file.reconfigure(encoding="utf-8")  # As in a file, whatever the locale.
         if output:
             number = descriptor(output)  # Rows go to an open stream as they come, with no draft.
             target = stack.enter_context(replacing(output)) if number is None else os.dup(number)

@@ -194,10 +194,10 @@ class Chains:
         By Chib's (1995) identity, it is the mean probability that a sweep moves to them, from draws
         of the same distribution. One sweep is exact for cells that are not coupled.
         """
-        wanderer, estimates = self._copy(), []
+        wanderer, estimates = self.copy(), []
         for _ in range(sweeps):
             wanderer.sweep(θ, self.coupled)
-            steered, total = wanderer._copy(), np.zeros(self.y.shape[1])
+            steered, total = wanderer.copy(), np.zeros(self.y.shape[1])
             for visit in steered.visits(θ):
                 nodes = self.nodes[visit.j, visit.rows]
                 total[visit.rows] += visit.log_ratios[np.arange(len(nodes)), nodes]
@@ -205,7 +205,8 @@ class Chains:
             estimates.append(total)
         return np.logaddexp.reduce(estimates) - np.log(sweeps)
 
-    def _copy(self) -> "Chains":
+    def copy(self) -> "Chains":
+        """Return chains that stand at the same nodes, and move on their own."""
         twin = copy(self)
         twin.y, twin.nodes = self.y.copy(), self.nodes.copy()
         twin._G = self._G | {j: self._G[j].copy() for j in self.columns}

@@ -34,6 +34,8 @@ class IncompleteLikelihood(Likelihood):
         self.n, self.table, self.evidence = exact.n, exact.table, exact.evidence
         self._scale = self.n / completions.sample.n
         self._field: Field | None = None
+        self._sums, self._last = np.empty(0), np.empty(0)
+        self._gaps = Gaps(0.0, None, np.empty(0))
 
     def expand(self, integrator: Integrator, θ: Floats) -> Expansion:
         field = integrator.field
@@ -45,6 +47,13 @@ class IncompleteLikelihood(Likelihood):
 
     def renewed(self, integrator: Integrator, expansion: Expansion, pace: float) -> Expansion:
         observed = replace(expansion, T=expansion.T - self._sums)
+        self._before = (
+            self.completions.chains.copy(),
+            self._sums,
+            self._gaps,
+            self._field,
+            self._last,
+        )
         θ, last, self._last = expansion.θ, self._last, expansion.θ
         # Imputing ahead of θ raises the pace to its root (Nesterov's momentum), which is safe once
         # the steps are small.
@@ -54,6 +63,9 @@ class IncompleteLikelihood(Likelihood):
             integrator.field, θ + (gain < _SMALL_STEP) * (1 - root) / (1 + root) * (θ - last)
         )
         return self._with_expected(observed)
+
+    def undo(self) -> None:
+        self.completions.chains, self._sums, self._gaps, self._field, self._last = self._before
 
     def _with_expected(self, observed: Expansion) -> Expansion:
         return replace(observed, T=observed.T + self._sums, gaps=self._gaps)

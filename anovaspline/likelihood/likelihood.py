@@ -98,6 +98,10 @@ class Likelihood(ABC):
         """
         return expansion
 
+    def undo(self) -> None:
+        """Go back to the expected sums from before the last `renewed`."""
+        return
+
     def completed(self, sample: Sample) -> Sample:
         """Return the rows of the table's sample, with a value in every cell."""
         return sample

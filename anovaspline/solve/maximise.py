@@ -45,6 +45,10 @@ _EM_NOISE, _EM_ROUNDS = 2, 1.5
 _LAST_EM_ROUNDS = 5  # The same for the last fit, where noise elsewhere must not hide a slow term.
 _EM_LAG = 0.02  # The share of the tolerance by which EM with exact E-steps may stop short.
 _SLOWEST_PACE = 0.05  # A slower coefficient is all but unobserved, and not worth waiting for.
+# A sound E-step leaves a slope within a few times the last. One that has found hidden mass leaves
+# hundreds of times that. The line is drawn at this factor, plus these nats per row.
+_JUMP, _JUMP_PER_ROW = 20, 0.1
+_MOST_UNDONE = 4  # If a leap recurs on ever finer rules, they are not its cause.
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
@@ -151,10 +155,14 @@ class PenalisedLikelihood(newton.Objective):
             self, expansion=self.problem.likelihood.renewed(self.integrator, self.expansion, pace)
         )
 
+    def about_step(self, gradient: Floats) -> Floats:
+        """Return about the step that another gradient would cause here."""
+        return self._damped.solve(gradient)
+
     def imputation_noise(self) -> float:
         """Return the part of a step's slope that is due to the noise of the last E-step."""
         error = self.expansion.gaps.noise if self.expansion.gaps else None
-        return 0.0 if error is None else float(error @ self._damped.solve(error))
+        return 0.0 if error is None else float(error @ self.about_step(error))
 
     def at(self, θ: Floats) -> Self:
         expansion = self.problem.likelihood.expand(self.integrator, θ)
@@ -214,6 +222,7 @@ class _Ascent:
         self.steps, self.tuned, self.refining = steps, tuned, refining
         self.smoother = FellnerSchall(start.problem.smoothing, start.estimate)
         self.gains: list[float] = []
+        self.undone = 0
         self.checked, self.unchecked = start.estimate, 0.0  # And the nats gained since.
 
     def review(self, step: newton.Step[PenalisedLikelihood]) -> PenalisedLikelihood | None:
@@ -251,16 +260,51 @@ class _Ascent:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, _FIRST_REACH))
-        if start.expansion.gaps:  # After a step that had to be cut, it is not safe to look ahead.
-            following = following.renewed(start.pace if step.length == 1 else 1.0)
         self.unchecked += step.length * step.slope / 2
-        if not self.refining or self.unchecked <= _RECHECK * n:
+        # An E-step would draw cells into any mass that the rules hide, and keep it there. That is
+        # likeliest after a step that had to be cut, when it is also not safe to look ahead.
+        gaps, cut = start.expansion.gaps, step.length < 1
+        if self.refining and (self.unchecked > _RECHECK * n or (gaps and cut)):
+            if isinstance(resolved := _resolved(following, self.checked), TooCostly):
+                self.outcome = resolved
+                return None
+            self.checked, self.unchecked = resolved.estimate, 0.0
+            following = replace(resolved, accuracy=end.accuracy, reach=following.reach)
+        if not gaps:
             return following
-        if isinstance(resolved := _resolved(following, self.checked), TooCostly):
-            self.outcome = resolved
-            return None
-        self.checked, self.unchecked = resolved.estimate, 0.0
-        return replace(resolved, accuracy=end.accuracy, reach=following.reach)
+        return self._unless_it_jumped(step, following.renewed(1.0 if cut else start.pace))
+
+    def _unless_it_jumped(
+        self, step: newton.Step[PenalisedLikelihood], renewed: PenalisedLikelihood
+    ) -> PenalisedLikelihood:
+        """Return the objective after an E-step, unless that found mass between the rules' nodes.
+
+        The chains probe far more places than a check of the rules does. If they run off to such
+        mass, the gradient leaps. Both steps are then undone, and the worst term gets finer rules.
+        """
+        start, space = step.start, step.start.estimate.space
+        slopes = renewed.gradient * start.about_step(renewed.gradient)
+        if not self.refining or slopes.sum() <= _JUMP * step.slope + _JUMP_PER_ROW * self.problem.n:
+            return renewed
+        worst = max(
+            (s for s in space.ranks if len(s) > 1),
+            key=lambda s: slopes[space.slices[s]].sum(),
+            default=(),
+        )
+        earlier = renewed.estimate.at(start.θ).with_smoothing_of(start.estimate)
+        finer = refined(earlier, set(worst) & earlier.sizes.keys())
+        if (
+            isinstance(finer, TooCostly)
+            or finer.sizes == earlier.sizes
+            or self.undone == _MOST_UNDONE
+        ):
+            return renewed
+        if not self.problem.integration.integrator(self.problem.likelihood, finer).affordable:
+            return renewed
+        self.problem.likelihood.undo()
+        self.undone, again = self.undone + 1, penalised(self.problem, finer)
+        assert not isinstance(again, TooCostly)
+        return replace(again, accuracy=renewed.accuracy, reach=renewed.reach)
 
     def _is_settled(self, step: newton.Step[PenalisedLikelihood], remaining: float) -> bool:
         start = step.start
