@@ -8,7 +8,7 @@ from anovaspline.arrays import Floats, blocks
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Spread
 from anovaspline.distribution.integrand import Integrand
-from anovaspline.integrate.chains import Chains
+from anovaspline.integrate.chains import Chains, coupled_cells
 
 _ROWS, _CELLS = 1 << 14, 1 << 22  # The chains, and the probabilities, that are held at one time.
 _ANNEALING_SWEEPS, _FINE_SWEEPS, _AVERAGED_SWEEPS = 24, 2, 8
@@ -40,10 +40,7 @@ def spreads(integrand: Integrand, rows: Observations, rng: np.random.Generator) 
     It is exact where a cell has no unknown neighbour, so only other rows get several chains.
     """
     space, unknown = integrand.space, np.isnan(rows.values)
-    coupled = np.any(
-        [unknown[j] & unknown[list(space.neighbours([j]))].any(axis=0) for j in integrand.sizes],
-        axis=0,
-    )
+    coupled = np.asarray(coupled_cells(space, unknown, integrand.sizes).any(axis=0))
     chains_per_row = int(np.clip(_CHAINS / max(coupled.sum(), 1), *_CHAINS_PER_ROW))
     nodes = sum(len(space.axes[j].rule(k)) for j, k in integrand.sizes.items() if unknown[j].any())
     for some, copies, sweeps in ((~coupled, 1, 1), (coupled, chains_per_row, _AVERAGED_SWEEPS)):

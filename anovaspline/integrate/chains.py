@@ -5,7 +5,7 @@ nodes of a rule. So a sweep costs the same for any pattern of gaps. A censored c
 the part of each node's mass that lies in its interval.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 
@@ -47,6 +47,17 @@ class Visit:
     log_ratios: Floats
 
 
+def coupled_cells(space: Space, unknown: Bools, columns: Iterable[int]) -> Bools:
+    """Tell which `unknown` cells (columns, n) of some columns have an unknown neighbour.
+
+    Any other has the same conditional whatever a chain does.
+    """
+    coupled = np.zeros_like(unknown)
+    for j in columns:
+        coupled[j] = unknown[j] & unknown[list(space.neighbours([j]))].any(axis=0)
+    return coupled
+
+
 class Chains:
     """One chain for each row. Its unknown cells stand at `nodes`, whose values are in `y`."""
 
@@ -77,12 +88,7 @@ class Chains:
             if j not in self._G or self._G[j].shape[1] < rank or space.axes[j] is not self._axes[j]:
                 self._G[j] = space.axes[j].features(self.y[j], (0, rank))[1]
         self._axes = space.axes
-        # A cell with no unknown neighbour has the same conditional whatever the chain does.
-        self.coupled = np.zeros_like(self.unknown)
-        for j in self.columns:
-            self.coupled[j] = self.unknown[j] & self.unknown[list(space.neighbours([j]))].any(
-                axis=0
-            )
+        self.coupled = coupled_cells(space, self.unknown, self.columns)
 
     def visits(self, θ: Floats, cells: Bools | None = None) -> Iterator[Visit]:
         """Yield the conditionals of some unknown `cells`, or all, each given the moves so far."""

@@ -57,11 +57,10 @@ class IncompleteLikelihood(Likelihood):
         θ, last, self._last = expansion.θ, self._last, expansion.θ
         # Imputing ahead of θ raises the pace to its root (Nesterov's momentum), which is safe once
         # the steps are small.
-        root = np.sqrt(pace)
-        gain = abs((θ - last) @ expansion.information_times(θ - last)) / 2
-        self._impute(
-            integrator.field, θ + (gain < _SMALL_STEP) * (1 - root) / (1 + root) * (θ - last)
-        )
+        root, step = np.sqrt(pace), θ - last
+        if pace < 1 and abs(step @ expansion.information_times(step)) / 2 < _SMALL_STEP:
+            θ = θ + (1 - root) / (1 + root) * step
+        self._impute(integrator.field, θ)
         return self._with_expected(observed)
 
     def undo(self) -> None:
