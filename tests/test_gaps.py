@@ -258,3 +258,13 @@ def test_stated_splines_beyond_the_sample():
     assert model.sample(50_000, seed=0).corr("spearman").iloc[0, 1] == pytest.approx(
         0.786, abs=0.01
     )
+
+
+def test_empty_given_cells_beyond_the_sample():
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 100_000))
+    table = pd.DataFrame({"x": np.where(rng.random(len(x)) < 0.2, np.nan, x), "z": z})
+    model = asp.fit(table.assign(y=x + z + noise), given=["x", "z"])
+    assert model.record.n == pytest.approx(len(x))
+    low, median, high = model.quantile("y", [0.159, 0.5, 0.841], {"x": [1.0], "z": [0.5]})[0]
+    assert (median, (high - low) / 2) == pytest.approx((1.5, 1), abs=0.03)

@@ -12,7 +12,8 @@ from anovaspline.integrate.field import NO_EVIDENCE, Evidence
 from anovaspline.likelihood.conditional import ConditionalLikelihood
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
-from anovaspline.solve.maximise import maximise, penalised
+from anovaspline.solve.maximise import maximise
+from anovaspline.solve.objective import penalised
 from anovaspline.solve.problem import Problem, TooCostly
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Space

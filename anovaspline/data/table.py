@@ -148,6 +148,8 @@ class Table:
         The factor by which `n` was reduced, because rows were repeated more than by chance.
     held
         All the rows, if they are no longer those of the source but have had cells filled in.
+    fill
+        What fills those cells in each chunk instead, if the rows are too many to hold.
     """
 
     rows: EncodedSource
@@ -159,6 +161,7 @@ class Table:
     ranges: Floats
     copies: float = 1.0
     held: Sample | None = None
+    fill: Callable[[Floats], Floats] = np.asarray
     is_part: bool = False  # Whether it is only the sample of a larger table.
 
     @property
@@ -175,8 +178,8 @@ class Table:
         """Return the sum of ``function(y, weights)`` over the whole table, in chunks."""
         if sample := self.sample if self.whole else self.held:
             return function(sample.y, sample.weights)
-        weight_factor = self.weight_factor  # So that the workers are not sent the whole table.
-        return self.rows.total(lambda y, sums: function(y, sums[1] * weight_factor))
+        weight_factor, fill = self.weight_factor, self.fill  # The workers are not sent the table.
+        return self.rows.total(lambda y, sums: function(fill(y), sums[1] * weight_factor))
 
     def thinned(self, rows: int) -> "Table":
         """Return the table with a sample of at most this many rows, besides any heavy ones."""

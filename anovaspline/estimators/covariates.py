@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.estimators import stone
+from anovaspline.likelihood.completion import fresh_draws
 from anovaspline.penalties.builtin import Castellan
 from anovaspline.select.search import search
 from anovaspline.select.state import Plan
@@ -31,8 +33,8 @@ def _joint(axes: Sequence[Axis], table: Table) -> LogSpline:
     return LogSpline.of(fitted.maximum.estimate, fitted.maximum.normalizer.value)
 
 
-def with_given_filled(axes: Sequence[Axis], table: Table, given: Sequence[int], seed: int) -> Table:
-    """Return the table's sample as a table of its own, with its empty given cells imputed.
+def with_given_filled(axes: Sequence[Axis], table: Table, given: list[int], seed: int) -> Table:
+    """Return the table with its empty given cells imputed.
 
     They are drawn from a joint model of all the columns, so that they agree with the modelled
     cells too. A row's copies share its weight, and the sample records which cells were imputed.
@@ -43,9 +45,14 @@ def with_given_filled(axes: Sequence[Axis], table: Table, given: Sequence[int], 
     owners = np.repeat(np.arange(len(copies)), copies)
     filled = replace(sample, imputed=rows.empty_cells).split(owners, 1 / copies[owners])
     some = np.flatnonzero(lacking[owners])
-    drawn = _joint(axes, table).draw(rows[owners[some]], 1, np.random.default_rng(seed))
+    joint = _joint(axes, table)
+    drawn = joint.draw(rows[owners[some]], 1, np.random.default_rng(seed))
     filled.y[np.ix_(np.array(given), some)] = drawn[given]
-    return replace(table.sampled(), sample=filled, held=filled)
+    if table.whole:
+        return replace(table, sample=filled, held=filled)
+    space, sizes, θ = joint.integrand.space, joint.integrand.sizes, joint.integrand.θ
+    fill = partial(fresh_draws, space, sizes, θ, table.rows.censored, given)
+    return replace(table, sample=filled, fill=fill)
 
 
 @dataclass(eq=False)

@@ -32,12 +32,12 @@ from anovaspline.likelihood.likelihood import JointLikelihood, Likelihood
 from anovaspline.select.budget import needs_monte_carlo
 from anovaspline.select.pieces import Picks, choose_pieces
 from anovaspline.select.resolution import starting_ranks
-from anovaspline.select.search import by_monte_carlo, persist
+from anovaspline.select.search import by_monte_carlo, persist, thrifty
 from anovaspline.select.state import Plan, State
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
 from anovaspline.solve.maximise import maximise
-from anovaspline.solve.problem import Maximum, Problem, TooCostly, check_dimension
+from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, check_dimension
 from anovaspline.space.identifiability import require_identifiable
 from anovaspline.space.statistics import Statistics
 
@@ -166,11 +166,13 @@ def finish(
         axes, tick = state.estimate.space.axes, state.problem.tick
         whole, statistics = _problem(axes, table, state.plan, tick, completions, sweeps)
         state = replace(state, problem=replace(state.problem, likelihood=whole.likelihood))
-    state, maximum = persist(
-        state,
-        table.sample,
-        lambda at: at.problem.integration.conclude(at.problem, at.estimate, precise),
-    )
+
+    def last_fit(at: State) -> Outcome:
+        # EM takes several times Newton's steps, so it keeps to the trees that a search can afford.
+        problem = thrifty(at) if completions else at.problem
+        return problem.integration.conclude(problem, at.estimate, precise)
+
+    state, maximum = persist(state, table.sample, last_fit)
     if isinstance(likelihood := state.problem.likelihood, IncompleteLikelihood):
         maximum = replace(maximum, expansion=likelihood.exact_value(maximum.expansion))
     if state.plan.given:

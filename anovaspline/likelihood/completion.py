@@ -1,6 +1,6 @@
 """The E-step: the expected sums of the terms over the cells of a sample that are not exact."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ _MOST_COMPLETIONS = 20_000  # With no more than these in all, every completion i
 _CHIB_CELLS, _CHIB_SWEEPS = 100_000, (3, 24)  # The log-likelihood's sweeps: in all, least and most.
 _UNMIXED = 0.01  # Nats per row. That is about three standard errors in a full sample.
 _FRESH_SWEEPS = 6  # For a chain that starts afresh. More would slow a large fit in proportion.
+_FRESH_ROWS = 1 << 15  # So many new chains are in memory at one time.
 
 
 class Completions:
@@ -149,13 +150,43 @@ def fresh_sums(
 ) -> Floats:
     """Return the expected sums over any rows y, from new chains that only their values steer."""
     total = np.zeros(len(θ))
-    lacking = np.flatnonzero(np.isnan(y).any(axis=0))
-    for block in blocks(len(lacking), 1 << 15):
-        own = y[:, lacking[block]]
+    for rows, chains in _fresh_chains(space, sizes, θ, censored, y, slice(None)):
+        total += _expected(chains, θ, weights[rows])[0]
+    return total
+
+
+def fresh_draws(
+    space: Space,
+    sizes: Mapping[int, int],
+    θ: Floats,
+    censored: list[int],
+    columns: list[int],
+    y: Floats,
+) -> Floats:
+    """Return any rows y with the empty cells of some `columns` drawn by such chains."""
+    filled = y.copy()
+    for rows, chains in _fresh_chains(space, sizes, θ, censored, y, columns):
+        chains.follow(space, sizes, fine=True)
+        chains.sweep(θ)
+        filled[np.ix_(np.array(columns), rows)] = chains.spread()[columns]
+    return filled
+
+
+def _fresh_chains(
+    space: Space,
+    sizes: Mapping[int, int],
+    θ: Floats,
+    censored: list[int],
+    y: Floats,
+    columns: list[int] | slice,
+) -> Iterator[tuple[Ints, Chains]]:
+    """Yield the rows of y that lack one of these `columns` in blocks, with annealed chains."""
+    rows = np.flatnonzero(np.isnan(y[columns]).any(axis=0))
+    for block in blocks(len(rows), _FRESH_ROWS):
+        own = y[:, rows[block]]
         chains = Chains(space, Observations.unstacked(own, censored), sizes, _keyed(own))
         chains.anneal(θ, _FRESH_SWEEPS)
-        total += _expected(chains, θ, weights[lacking[block]])[0]
-    return total
+        yield rows[block], chains
 
 
 def _keyed(y: Floats) -> Uniforms:

@@ -21,7 +21,7 @@ from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
 from anovaspline.solve.maximise import maximise
 from anovaspline.solve.monte_carlo import MonteCarloIntegration
-from anovaspline.solve.problem import Maximum, Outcome, TooCostly, check_dimension
+from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, check_dimension
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
@@ -62,14 +62,22 @@ def _last_gain(state: State) -> float:
     return after - before
 
 
+def thrifty(state: State) -> Problem:
+    """Return the state's problem, with a small limit on its tree if the search chose every pair.
+
+    Such a pair can be given up for speed.
+    """
+    problem, plan = state.problem, state.plan
+    if plan.max_order == 1 or plan.given or any(len(s) > 1 for s in plan.include):
+        return problem
+    cells = searching_cells(len(state.estimate.sizes))
+    return replace(problem, integration=problem.integration.within(cells))
+
+
 def _rough_fit(state: State) -> Outcome:
     """Fit well enough to judge the next move by."""
-    problem, estimate, plan = state.problem, state.estimate, state.plan
-    columns = len(estimate.sizes)
-    if plan.max_order > 1 and all(len(s) == 1 for s in plan.include) and not plan.given:
-        # Every pair is then the search's own choice, and can be given up for speed.
-        problem = replace(problem, integration=problem.integration.within(searching_cells(columns)))
-    tolerance = columns * max(estimate.worth(_SETTLED, problem.n), 1)
+    problem, estimate = thrifty(state), state.estimate
+    tolerance = len(estimate.sizes) * max(estimate.worth(_SETTLED, problem.n), 1)
     return maximise(problem, estimate, tolerance, problem.integration.steps)
 
 

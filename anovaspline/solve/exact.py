@@ -50,10 +50,10 @@ class JunctionTreeIntegration(Integration):
         for attempt in count():
             if tuned:
                 left = columns * estimate.worth(_LEFT, n)
-                outcome = maximise(problem, estimate, left, tune=not attempt)
+                outcome = maximise(problem, estimate, left, tune=not attempt, last=not attempt)
                 estimate = outcome.estimate
             if precise and not isinstance(outcome, TooCostly):
-                outcome = maximise(problem, estimate, _LEFT_IF_PRECISE * n, tune=False)
+                outcome = maximise(problem, estimate, _LEFT_IF_PRECISE * n, tune=False, last=True)
             if not isinstance(outcome, Maximum):
                 break
             problem.tick("checking the normaliser")

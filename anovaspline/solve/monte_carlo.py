@@ -11,7 +11,8 @@ from anovaspline.integrate.monte_carlo.annealing import Annealing, Guarded, row_
 from anovaspline.likelihood.likelihood import Likelihood
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.hessian import InverseHessian
-from anovaspline.solve.maximise import PenalisedLikelihood, maximise
+from anovaspline.solve.maximise import maximise
+from anovaspline.solve.objective import PenalisedLikelihood
 from anovaspline.solve.problem import Integration, Outcome, Problem, TooCostly, check_dimension
 
 _ANCHOR_ROWS = 1 << 14  # Their covariance only steadies the steps, so it need not be exact.

@@ -14,7 +14,8 @@ from anovaspline.anova import importance
 from anovaspline.estimators import automatic
 from anovaspline.estimators.request import make_request
 from anovaspline.solve import exact
-from anovaspline.solve.maximise import maximise, penalised
+from anovaspline.solve.maximise import maximise
+from anovaspline.solve.objective import penalised
 from anovaspline.solve.problem import TooCostly
 
 

@@ -1,0 +1,64 @@
+"""When a maximisation has gone far enough, with exact or noisy steps and with or without EM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anovaspline.newton import Step
+from anovaspline.solve.objective import PenalisedLikelihood
+from anovaspline.solve.smoothing import edf
+
+# With Monte Carlo: the share of the sampling error that may be left, the allowance for noise, and
+# the steps over which a stall is judged.
+_LEFT, _NOISE, _STALL = 0.15, 1.5, 4
+# EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
+# least so many steps over the root of its pace.
+_EM_NOISE, _EM_ROUNDS = 2, 1.5
+_LAST_EM_ROUNDS = 5  # The same for the last fit, where noise elsewhere must not hide a slow term.
+_LAST_EM_LAG = 0.02  # The share of the tolerance by which a last fit's exact E-steps may lag.
+_EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
+_EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """The rule that less than `tolerance` nats remain, in a search's round or in the `last` fit."""
+
+    tolerance: float
+    last: bool
+
+    def is_settled(
+        self, step: Step[PenalisedLikelihood], remaining: float, gains: Sequence[float]
+    ) -> bool:
+        """Tell whether to stop, from the nats that seem `remaining` and each step's gain so far."""
+        if step.start.noise:
+            return self._by_monte_carlo(step, remaining, gains)
+        if step.start.expansion.gaps:
+            return self._by_em(step, remaining, len(gains))
+        return remaining < self.tolerance
+
+    def _by_monte_carlo(
+        self, step: Step[PenalisedLikelihood], remaining: float, gains: Sequence[float]
+    ) -> bool:
+        # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are gains
+        # that the quadratic model promises but modes far from the data keep cancelling.
+        start = step.start
+        dimension = edf(start.estimate, start.inverse_hessian.variances).sum()
+        enough = self.tolerance + _LEFT * dimension / 2
+        stalled = len(gains) >= _STALL and sum(gains[-_STALL:]) < 2 * enough
+        if stalled and step.slope < start.problem.n:
+            return True
+        return bool(remaining < enough + _NOISE * start.noise)
+
+    def _by_em(self, step: Step[PenalisedLikelihood], remaining: float, steps: int) -> bool:
+        pace, n = step.start.pace, step.start.problem.n
+        if steps >= _EM_STEPS and step.slope < _EM_LEFT * n:
+            return True
+        if not (noise := step.start.imputation_noise()):
+            # A Newton step takes nearly all that remains, but one of EM only the observed share.
+            lag = step.slope / 2 * (1 / pace - 1) / (_LAST_EM_LAG if self.last else 1)
+            return max(remaining, lag) < self.tolerance
+        enough = self.tolerance + min(_EM_NOISE * noise, _EM_MOST_NOISE * n)
+        rounds = _LAST_EM_ROUNDS if self.last else _EM_ROUNDS
+        return remaining < enough and bool(steps >= rounds / np.sqrt(pace))
