@@ -268,3 +268,24 @@ def test_empty_given_cells_beyond_the_sample():
     assert model.record.n == pytest.approx(len(x))
     low, median, high = model.quantile("y", [0.159, 0.5, 0.841], {"x": [1.0], "z": [0.5]})[0]
     assert (median, (high - low) / 2) == pytest.approx((1.5, 1), abs=0.03)
+
+
+@pytest.mark.parametrize(("n", "tolerance"), [(5000, 0.06), (120_000, 0.02)])
+def test_identical_incomplete_rows_are_filled_differently(n, tolerance):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=n)
+    y = rng.random(n) < 1 / (1 + np.exp(-x))
+    model = asp.fit({"x": np.where(rng.random(n) < 0.3, np.nan, x), "y": y}, given=["x"])
+    grid = np.linspace(-2, 2, 9)
+    fitted = model.pdf({"x": grid, "y": np.ones(9, dtype=bool)})
+    np.testing.assert_allclose(fitted, 1 / (1 + np.exp(-grid)), atol=tolerance)
+
+
+def test_a_large_table_with_many_identical_incomplete_rows():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 120_000))
+    table = pd.DataFrame({"g": rng.random(len(x)) < 0.5, "x": x, "y": 0.05 * x + noise})
+    holed = table.copy()
+    holed.loc[rng.random(len(x)) < 0.3, ["x", "y"]] = np.nan
+    truth = -np.log(4 * np.pi) - np.mean(x**2 + noise**2) / 2
+    assert asp.fit(holed).logpdf(table).mean() == pytest.approx(truth, abs=0.002)

@@ -161,7 +161,7 @@ class Table:
     ranges: Floats
     copies: float = 1.0
     held: Sample | None = None
-    fill: Callable[[Floats], Floats] = np.asarray
+    fill: Callable[[Floats, Floats], tuple[Floats, Floats]] = lambda y, weights: (y, weights)
     is_part: bool = False  # Whether it is only the sample of a larger table.
 
     @property
@@ -179,7 +179,7 @@ class Table:
         if sample := self.sample if self.whole else self.held:
             return function(sample.y, sample.weights)
         weight_factor, fill = self.weight_factor, self.fill  # The workers are not sent the table.
-        return self.rows.total(lambda y, sums: function(fill(y), sums[1] * weight_factor))
+        return self.rows.total(lambda y, sums: function(*fill(y, sums[1] * weight_factor)))
 
     def thinned(self, rows: int) -> "Table":
         """Return the table with a sample of at most this many rows, besides any heavy ones."""

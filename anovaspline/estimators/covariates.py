@@ -11,7 +11,7 @@ from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.estimators import stone
-from anovaspline.likelihood.completion import fresh_draws
+from anovaspline.likelihood.completion import copies_for, fresh_draws
 from anovaspline.penalties.builtin import Castellan
 from anovaspline.select.search import search
 from anovaspline.select.state import Plan
@@ -41,12 +41,15 @@ def with_given_filled(axes: Sequence[Axis], table: Table, given: list[int], seed
     """
     sample, rows = table.sample, table.observations
     lacking = np.asarray(np.isnan(rows.values[given]).any(axis=0))
-    copies = np.where(lacking, np.clip(_FILLED_ROWS // max(lacking.sum(), 1), 1, _MOST_COPIES), 1)
-    owners = np.repeat(np.arange(len(copies)), copies)
+    copies, rng = np.ones(len(lacking), dtype=int), np.random.default_rng(seed)
+    wanted = min(_FILLED_ROWS, _MOST_COPIES * int(sample.counts[lacking].sum()))
+    copies[lacking] = copies_for(sample.weights[lacking], wanted)
+    # A thinned table keeps its first rows, so the copies of one row must not lie together.
+    owners = rng.permutation(np.repeat(np.arange(len(copies)), copies))
     filled = replace(sample, imputed=rows.empty_cells).split(owners, 1 / copies[owners])
     some = np.flatnonzero(lacking[owners])
     joint = _joint(axes, table)
-    drawn = joint.draw(rows[owners[some]], 1, np.random.default_rng(seed))
+    drawn = joint.draw(rows[owners[some]], 1, rng)
     filled.y[np.ix_(np.array(given), some)] = drawn[given]
     if table.whole:
         return replace(table, sample=filled, held=filled)

@@ -154,12 +154,13 @@ def finish(
 ) -> Estimation:
     """Maximise the likelihood of the whole table, from a state that has seen only its sample."""
     completions = getattr(state.problem.likelihood, "completions", None)
+    sampled = None
     if completions and not table.whole:
         # Two passes over the table can only refine a fit, and only if their chains settle.
-        fitted = finish(columns, table.sampled(), state, statistics, rivals, precise)
-        state = fitted.state
+        sampled = finish(columns, table.sampled(), state, statistics, rivals, precise)
+        state = sampled.state
         if not completions.mix_quickly(state.estimate.sizes, state.estimate.θ):
-            return fitted
+            return sampled
     if completions or not table.whole:
         cells = completions.chains.unknown.sum() if completions else 1
         sweeps = 2 * int(np.clip(_FINAL_CELLS / max(cells, 1), *_FINAL_SWEEPS) / 2)
@@ -169,10 +170,15 @@ def finish(
 
     def last_fit(at: State) -> Outcome:
         # EM takes several times Newton's steps, so it keeps to the trees that a search can afford.
-        problem = thrifty(at) if completions else at.problem
+        problem = thrifty(at) if completions and not sampled else at.problem
         return problem.integration.conclude(problem, at.estimate, precise)
 
-    state, maximum = persist(state, table.sample, last_fit)
+    if not sampled:
+        state, maximum = persist(state, table.sample, last_fit)
+    elif isinstance(refined := last_fit(state), Maximum):
+        maximum = refined
+    else:  # A retreat would need more passes than two.
+        return sampled
     if isinstance(likelihood := state.problem.likelihood, IncompleteLikelihood):
         maximum = replace(maximum, expansion=likelihood.exact_value(maximum.expansion))
     if state.plan.given:

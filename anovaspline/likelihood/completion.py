@@ -7,7 +7,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats, Ints, blocks
 from anovaspline.data.observations import Observations
-from anovaspline.data.sample import Sample, row_keys
+from anovaspline.data.sample import SAMPLE_ROWS, Sample, row_keys
 from anovaspline.integrate.chains import Chains, Uniforms
 from anovaspline.space.space import Space
 
@@ -17,6 +17,18 @@ _CHIB_CELLS, _CHIB_SWEEPS = 100_000, (3, 24)  # The log-likelihood's sweeps: in 
 _UNMIXED = 0.01  # Nats per row. That is about three standard errors in a full sample.
 _FRESH_SWEEPS = 6  # For a chain that starts afresh. More would slow a large fit in proportion.
 _FRESH_ROWS = 1 << 15  # So many new chains are in memory at one time.
+_ROWS_PER_COPY = 2  # A copy that stood for many rows would pass its own noise off as their signal.
+
+
+def copies_for(weights: Floats, least: int = 0) -> Ints:
+    """Return how many completed copies each of some incomplete rows should have.
+
+    They are in proportion to the weights, since identical rows are pooled. There are at `least`
+    about so many in all, and otherwise one for every two rows, up to the size of a full sample.
+    """
+    total = float(weights.sum()) or 1.0
+    needed = np.ceil(weights / (_ROWS_PER_COPY * max(total / SAMPLE_ROWS, 1)))
+    return np.maximum(np.round(least * weights / total), needed).clip(1).astype(int)
 
 
 class Completions:
@@ -41,11 +53,8 @@ class Completions:
         exact = all(space.axes[j].finer(sizes[j]) == sizes[j] for j in columns)
         self.listed = exact and lengths.prod(axis=0, dtype=float).sum() <= _MOST_COMPLETIONS
         weights = sample.weights[lacking]
-        copies = np.maximum(
-            np.round(_CHAINS * weights / (weights.sum() or 1)),
-            np.ceil(weights / (2 * weights.sum() / max(len(lacking), 1) or 1)),
-        )
-        copies = lengths.prod(axis=0) if self.listed else copies.astype(int)
+        copies = copies_for(weights, _CHAINS)
+        copies = lengths.prod(axis=0) if self.listed else copies
         self.owners, self._starts = np.repeat(lacking, copies), np.cumsum(copies) - copies
         self.sources = np.r_[np.flatnonzero(~unknown.any(axis=0)), self.owners]  # Of `completed`.
         self.shares = np.repeat(1 / copies, copies)
@@ -112,7 +121,8 @@ class Completions:
             return True
         sample, space = self.sample, self.chains.space
         fresh = fresh_sums(space, sizes, θ, list(self.rows.intervals), sample.y, sample.weights)
-        return bool(abs(θ @ (fresh - self.expected(θ)[0])) < _UNMIXED * sample.n)
+        allowed = _UNMIXED * np.sqrt(sample.n * max(sample.n, SAMPLE_ROWS))
+        return bool(abs(θ @ (fresh - self.expected(θ)[0])) < allowed)
 
     def completed(self, y: Floats | None = None) -> Sample:
         """Return the complete rows followed by the copies, as they stand or with the values y."""
@@ -150,8 +160,8 @@ def fresh_sums(
 ) -> Floats:
     """Return the expected sums over any rows y, from new chains that only their values steer."""
     total = np.zeros(len(θ))
-    for rows, chains in _fresh_chains(space, sizes, θ, censored, y, slice(None)):
-        total += _expected(chains, θ, weights[rows])[0]
+    for _, shares, chains in _fresh_chains(space, sizes, θ, censored, y, weights, slice(None)):
+        total += _expected(chains, θ, shares)[0]
     return total
 
 
@@ -162,14 +172,21 @@ def fresh_draws(
     censored: list[int],
     columns: list[int],
     y: Floats,
-) -> Floats:
-    """Return any rows y with the empty cells of some `columns` drawn by such chains."""
-    filled = y.copy()
-    for rows, chains in _fresh_chains(space, sizes, θ, censored, y, columns):
+    weights: Floats,
+) -> tuple[Floats, Floats]:
+    """Return any rows and weights, with copies in place of those that lack one of some `columns`.
+
+    Such chains fill those columns of the copies.
+    """
+    whole = ~np.isnan(y[columns]).any(axis=0)
+    rows, all_weights = [y[:, whole]], [weights[whole]]
+    for copies, shares, chains in _fresh_chains(space, sizes, θ, censored, y, weights, columns):
         chains.follow(space, sizes, fine=True)
         chains.sweep(θ)
-        filled[np.ix_(np.array(columns), rows)] = chains.spread()[columns]
-    return filled
+        copies[columns] = chains.spread()[columns]
+        rows.append(copies)
+        all_weights.append(shares)
+    return np.hstack(rows), np.hstack(all_weights)
 
 
 def _fresh_chains(
@@ -178,20 +195,38 @@ def _fresh_chains(
     θ: Floats,
     censored: list[int],
     y: Floats,
+    weights: Floats,
     columns: list[int] | slice,
-) -> Iterator[tuple[Ints, Chains]]:
-    """Yield the rows of y that lack one of these `columns` in blocks, with annealed chains."""
-    rows = np.flatnonzero(np.isnan(y[columns]).any(axis=0))
-    for block in blocks(len(rows), _FRESH_ROWS):
-        own = y[:, rows[block]]
-        chains = Chains(space, Observations.unstacked(own, censored), sizes, _keyed(own))
+) -> Iterator[tuple[Floats, Floats, Chains]]:
+    """Yield blocks of copies of the rows that lack one of some `columns`.
+
+    With each block come the copies' weights and their annealed chains.
+    """
+    lacking = np.flatnonzero(np.isnan(y[columns]).any(axis=0))
+    copies = copies_for(weights[lacking])
+    owners, shares = np.repeat(lacking, copies), np.repeat(weights[lacking] / copies, copies)
+    keys = _distinct_keys(y[:, owners])
+    for block in blocks(len(owners), _FRESH_ROWS):
+        own = y[:, owners[block]]
+        chains = Chains(space, Observations.unstacked(own, censored), sizes, _keyed(keys[block]))
         chains.anneal(θ, _FRESH_SWEEPS)
-        yield rows[block], chains
+        yield own, shares[block], chains
 
 
-def _keyed(y: Floats) -> Uniforms:
-    """Return random numbers that depend on a row's values and on how many it has had, alone."""
-    state = row_keys(y)
+def _distinct_keys(y: Floats) -> Ints:
+    """Return a key for each row, whatever their order. Identical rows get different ones.
+
+    A row's repeats differ from those in another chunk too, through the sum of its chunk's keys.
+    """
+    keys = row_keys(y)
+    order = np.argsort(keys, kind="stable")
+    earlier = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    keys[order] += earlier.astype(np.uint64) * (keys.sum() | np.uint64(1))
+    return keys
+
+
+def _keyed(state: Ints) -> Uniforms:
+    """Return random numbers that depend on a row's key and on how many it has had, alone."""
 
     def uniforms(rows: Ints) -> Floats:
         state[rows] = row_keys((state[rows] >> np.uint64(11)).astype(float)[None])

@@ -55,8 +55,8 @@ class IncompleteLikelihood(Likelihood):
             self._last,
         )
         θ, last, self._last = expansion.θ, self._last, expansion.θ
-        # Imputing ahead of θ raises the pace to its root (Nesterov's momentum), which is safe once
-        # the steps are small.
+        # An error shrinks by the factor 1 − pace in each step. Imputing ahead of θ makes that
+        # 1 − √pace (Nesterov's momentum), which is safe once the steps are small.
         root, step = np.sqrt(pace), θ - last
         if pace < 1 and abs(step @ expansion.information_times(step)) / 2 < _SMALL_STEP:
             θ = θ + (1 - root) / (1 + root) * step
@@ -94,6 +94,7 @@ class IncompleteLikelihood(Likelihood):
         return replace(expansion, gaps=replace(expansion.gaps, offset=float(offset)))
 
     def _sample_sums(self, θ: Floats) -> Floats:
+        """Return the sample's expected sums at a maximum θ, scaled to the table."""
         return self._sums
 
 
@@ -101,7 +102,8 @@ class StreamedLikelihood(IncompleteLikelihood):
     """The same for a table with more rows than its sample, from a θ that fits the sample.
 
     An E-step is then a pass over the table with new chains, so there are only two. Each takes the
-    observed share of the way from the sample's maximum to the table's.
+    observed share of the way from the sample's maximum to the table's. A pass that is undone is
+    not made again: new chains would run off to the same place, with no more passes to come back.
     """
 
     _steps = 0

@@ -4,6 +4,10 @@ It starts as the share of the rows in which all its term's columns are known. If
 column, those rows are not typical, and two things follow as in a regression. An interaction is
 learnt only as far as its columns vary among them. A main effect must be extrapolated from them to
 the rest.
+
+Let a column's functions have mean 0 and covariance I over all the rows, and mean d and covariance
+LLᵀ over those in which a term is seen. Function k then keeps the share L_kk² of its variance, and
+the extrapolation multiplies a variance by 1 + ‖L⁻¹d‖², as it does that of a regression's intercept.
 """
 
 from functools import reduce

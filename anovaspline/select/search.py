@@ -65,7 +65,7 @@ def _last_gain(state: State) -> float:
 def thrifty(state: State) -> Problem:
     """Return the state's problem, with a small limit on its tree if the search chose every pair.
 
-    Such a pair can be given up for speed.
+    Such a pair can be given up for speed. A conditional fit keeps the usual limit.
     """
     problem, plan = state.problem, state.plan
     if plan.max_order == 1 or plan.given or any(len(s) > 1 for s in plan.include):

@@ -56,9 +56,11 @@ class Stopping:
         if steps >= _EM_STEPS and step.slope < _EM_LEFT * n:
             return True
         if not (noise := step.start.imputation_noise()):
-            # A Newton step takes nearly all that remains, but one of EM only the observed share.
+            # A Newton step takes nearly all that remains, but one of EM only the share `pace`.
+            # So about slope / (2 · pace) nats remained before this one.
             lag = step.slope / 2 * (1 / pace - 1) / (_LAST_EM_LAG if self.last else 1)
             return max(remaining, lag) < self.tolerance
         enough = self.tolerance + min(_EM_NOISE * noise, _EM_MOST_NOISE * n)
+        # With momentum, an error falls by the factor e in 1 / √pace steps.
         rounds = _LAST_EM_ROUNDS if self.last else _EM_ROUNDS
         return remaining < enough and bool(steps >= rounds / np.sqrt(pace))
