@@ -10,9 +10,11 @@ from anovaspline import registry
 from anovaspline.anova.assemble import Estimation, assemble
 from anovaspline.bases.polynomials import check_degree
 from anovaspline.data.kinds import Continuous
+from anovaspline.data.observations import Observations
 from anovaspline.errors import DataError
 from anovaspline.estimators import automatic, castellan
 from anovaspline.estimators.covariates import Covariates
+from anovaspline.estimators.linking import outer_rows, with_links
 from anovaspline.estimators.request import make_request
 from anovaspline.model import Model
 from anovaspline.partitions import Partition
@@ -29,7 +31,14 @@ def _model(fitted: Estimation) -> Model:
         record = replace(
             record, covariates=Covariates.of(record.distribution.axes, table, sorted(given))
         )
-    return Model(record, table.observations, table.sample)
+    if not fitted.linked:
+        return Model(record, table.observations, table.sample)
+    links, table = (
+        fitted.linked[0],
+        fitted.linked[1].thinned(max(_KEPT_CELLS // len(fitted.columns), 1000)),
+    )
+    rows = Observations(outer_rows(links, table.sample.y), table.observations.intervals)
+    return Model(with_links(record, *fitted.linked), rows, table.sample)
 
 
 @serial_blas()
@@ -47,6 +56,7 @@ def fit(
     given: Any = (),
     missing: str = "auto",
     censored: Any = None,
+    links: Any = "auto",
     seed: int = 0,
     progress: bool | None = None,
     integration: str = "auto",
@@ -79,6 +89,9 @@ def fit(
         leaves incomplete rows out, and ``"raise"`` refuses any.
     censored
         A `Censored` for each column, by name, whose values are sometimes only bounds.
+    links
+        With ``"auto"`` and a term search, a column that others nearly determine is modelled given
+        them. `False` keeps Stone's form throughout, and a dict states the parents of some columns.
     seed
         For Monte Carlo integration.
     progress
@@ -105,6 +118,7 @@ def fit(
         seed,
         integration,
         censored,
+        links,
     )
     request = replace(request, basis=basis, partition=partition, missing=missing)
     with progress_bar(progress) as tick:

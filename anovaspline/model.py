@@ -3,6 +3,7 @@
 import html
 import os
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,9 +22,10 @@ from anovaspline.data.survey import multiplier_of
 from anovaspline.distribution.density import Density, Origin
 from anovaspline.distribution.distribution import Distribution
 from anovaspline.distribution.lenient import Lenient
+from anovaspline.distribution.linked import Linked
 from anovaspline.distribution.section import Section
 from anovaspline.errors import DataError
-from anovaspline.report import summary, tensors
+from anovaspline.report import linked, summary, tensors
 from anovaspline.space.design import Subset
 from anovaspline.terms import Terms, as_names, label
 from anovaspline.threads import serial_blas
@@ -52,12 +54,15 @@ class Model(Density):
     def __init__(
         self, record: Record, rows: Observations | None = None, sample: Sample | None = None
     ) -> None:
-        everything = tuple(range(len(record.codecs)))
         distribution: Distribution = record.distribution
         if record.covariates or any(codec.unseen_labels for codec in record.codecs):
             distribution = Lenient(distribution, record.covariates)
+        codecs = record.links.codecs if record.links else record.codecs
+        if record.links:
+            distribution = Linked(distribution, record.links, record.codecs)
+        shown = tuple(range(len(codecs) - (record.links.hidden if record.links else 0)))
         origin = Origin(record.censored, record.gap_trees, record.layout)
-        super().__init__(Section(distribution, everything, record.nothing), record.codecs, origin)
+        super().__init__(Section(distribution, shown, record.nothing), codecs, origin)
         self.record = record  # For the library's own use.
         # Some fitted rows and their weights, for the report. They are never saved or pickled.
         self._fitted = (rows, sample) if rows and sample else None
@@ -90,8 +95,24 @@ class Model(Density):
 
     @cached_property
     def terms(self) -> Terms:
-        """The hierarchical set of terms: Stone's 𝒮."""
-        return Terms(map(self.record.names, self.record.terms), self.columns)
+        """The hierarchical set of terms: Stone's 𝒮. A linked column stands for its residual."""
+        return Terms(linked.terms_by_column(self.record), self.columns)
+
+    @property
+    def links(self) -> pd.DataFrame:
+        """The columns that others nearly determine, one in each row.
+
+        It has the `column`, its `parents` and a readable `formula`. `exact` says whether that holds
+        to the last digit, and `left` is the share of the column's spread that it leaves.
+
+        Examples
+        --------
+        >>> import anovaspline as asp, numpy as np
+        >>> a, b = np.random.default_rng(0).normal(size=(2, 500))
+        >>> asp.fit({"a": a, "b": b, "total": a + 2 * b}).links.formula.tolist()
+        ['total = a + 2 · b']
+        """
+        return linked.table(self.record.links)
 
     @property
     def loglik(self) -> float:
@@ -101,7 +122,7 @@ class Model(Density):
     @property
     def dimension(self) -> float:
         """The number of free parameters, or the effective number under smoothing."""
-        total = sum(self.record.dimensions.values())
+        total = self.record.dimension
         return total if any(self.record.estimate.precision) else round(total)
 
     @property
@@ -162,7 +183,15 @@ class Model(Density):
 
     @serial_blas()
     def _checked(self, rows: Observations, counts: Floats, weights: Floats) -> pd.DataFrame:
-        return check(self.section.distribution, self.codecs, rows, counts, weights, self.record.n)
+        return check(
+            self.section.distribution,
+            self.codecs,
+            rows,
+            counts,
+            weights,
+            self.record.n,
+            len(self.columns),
+        )
 
     def graph(self) -> pd.DataFrame:
         """Return the pairs, as `source`, `target` and `importance`."""
@@ -193,7 +222,8 @@ class Model(Density):
         from anovaspline.report import labelled
 
         flat = [name for group in names for name in as_names(group)]
-        return labelled.component(self.record, self._term(flat), grid, measure).transpose(*flat)
+        order = self.record.names(tuple(self._positions(flat)))
+        return labelled.component(self.record, self._term(flat), grid, measure).transpose(*order)
 
     def contributions(self, rows: Any) -> "xr.DataArray":
         """Return each component at each row, over (`row`, `term`). A row sums to its `logpdf`.
@@ -219,7 +249,9 @@ class Model(Density):
                 "Fit it again with the fewer terms."
             )
         wanted = Terms(terms, self.columns).add(*self.columns)
-        record, divergence = project(self.record, {self._term(term) for term in wanted})
+        mains = {s for s in self.record.terms if len(s) == 1}
+        kept = mains | {self._term(term) for term in wanted if len(term) > 1}
+        record, divergence = project(self.record, kept)
         return Model(record), divergence
 
     def breaks(self, name: Any) -> Any:
@@ -245,8 +277,10 @@ class Model(Density):
         columns = self._ordered(term)
         density = Density(replace(self.section, shown=tuple(sorted(columns))), self.codecs)
         # An array is matched to all the columns by position. A table needs only the term's.
-        known = (self if isinstance(rows, np.ndarray | list) else density).encode(rows)
-        return tensors.design(self.record, known.values, columns)
+        known = (
+            self if isinstance(rows, np.ndarray | list) or self.record.links else density
+        ).encode(rows)
+        return tensors.design(self.record, self._inner_values(known), columns)
 
     def hessian(self, term: Any, other: Any = None) -> "sparse.COO":
         """Return the block E[B_term B_otherᵀ] under the model, with the axes of both terms."""
@@ -259,7 +293,7 @@ class Model(Density):
         """Figures: ``components``, ``graph``, ``marginals``, ``selection`` and ``explain``."""
         from anovaspline.plot import Plots
 
-        return Plots(self, self._margins)
+        return Plots(self, self._margins, [self.record.names(s) for s in shown_terms(self.record)])
 
     def _margins(self) -> list["xr.Dataset"]:
         from anovaspline.report import labelled
@@ -275,6 +309,7 @@ class Model(Density):
         from anovaspline.plot.report import write_report
 
         facts = summary.facts(self.record) | summary.solver_facts(self.record)
+        facts.pop("links", None)  # They have a section of their own.
         table, checked = self.summary(), None
         if rows is not None:
             checked = self.check(rows)
@@ -283,7 +318,7 @@ class Model(Density):
             checked = self._checked(known, sample.counts, sample.weights / sample.counts)
         text, notes = summary.formatted(table), table.attrs["notes"]
         faults = None if checked is None else summary.disagreements(checked)
-        write_report(path, self._title, self.plot, facts, text, notes, faults)
+        write_report(path, self._title, self.plot, facts, text, notes, faults, self.links)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file. An earlier file stays whole until the new one is complete."""
@@ -291,8 +326,17 @@ class Model(Density):
 
         netcdf.save(self.record, path)
 
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        """Return the positions of some columns, of their residuals or of hidden labels."""
+        inner = {codec.name: j for j, codec in enumerate(self.record.codecs)}
+        return [inner[name] if name in inner else self.positions_of([name])[0] for name in names]
+
+    def _inner_values(self, rows: Observations) -> Floats:
+        links = self.record.links
+        return links.inner(links.deduced(rows.values)) if links else rows.values
+
     def _term(self, names: Any) -> Subset:
-        term = tuple(sorted(self.positions_of(as_names(names))))
+        term = tuple(sorted(self._positions(as_names(names))))
         if term not in shown_terms(self.record):
             raise DataError(
                 f"The model has no component {label(as_names(names))}. Its terms are {self.terms}."
@@ -304,7 +348,7 @@ class Model(Density):
         is_formula = isinstance(term, str) and term not in self.columns
         names = Terms(term).columns if is_formula else as_names(term)
         self._term(names)  # Refuse a term that the model lacks.
-        return tuple(self.positions_of(names))
+        return tuple(self._positions(names))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -43,6 +43,7 @@ class _LogSpline(BaseEstimator):
         given: Any = (),
         missing: str = "auto",
         seed: int = 0,
+        links: Any = "auto",
     ) -> None:
         self.terms = terms
         self.columns = columns
@@ -53,6 +54,7 @@ class _LogSpline(BaseEstimator):
         self.given = given
         self.missing = missing
         self.seed = seed
+        self.links = links
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the density of X.
@@ -160,6 +162,7 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
         penalty: Any = None,
         smoothing: Any = "auto",
         seed: int = 0,
+        links: Any = "auto",
     ) -> None:
         self.terms = terms
         self.how = how
@@ -169,6 +172,7 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
         self.penalty = penalty
         self.smoothing = smoothing
         self.seed = seed
+        self.links = links
 
     def transform(self, X: Any) -> Any:
         """Return X with its empty cells filled, as a DataFrame if it was fitted to one."""

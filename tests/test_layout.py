@@ -15,7 +15,7 @@ LAYERS = [  # From the bottom. A module imports only from its own part and from 
     "terms newton kernels bases partitions penalties",
     "registry data",
     "axes",
-    "space",
+    "space links",
     "integrate",
     "likelihood",
     "solve",

@@ -18,10 +18,12 @@ from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
 from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.data.sample import Sample
+from anovaspline.data.table import Table
 from anovaspline.distribution.gaps import grow_gap_trees
 from anovaspline.integrate.field import Evidence
 from anovaspline.likelihood.conditional import ConditionalLikelihood
 from anovaspline.likelihood.incomplete import IncompleteLikelihood
+from anovaspline.links.system import Links
 from anovaspline.penalties.comparison import selection_table
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
@@ -40,7 +42,8 @@ class Estimation:
     """What an estimator returns: a confirmed `maximum`, and the `state` in which it was reached.
 
     `statistics` has the table's sums. `rivals` lists the partitions that competed, if they are to
-    be shown in place of the search's path.
+    be shown in place of the search's path. If the columns include residuals, `linked` has their links
+    and the table of the original columns.
     """
 
     columns: Sequence[Column]
@@ -48,6 +51,7 @@ class Estimation:
     maximum: Maximum
     statistics: Statistics
     rivals: pd.DataFrame | None
+    linked: tuple[Links, Table] | None = None
 
 
 def assemble(fitted: Estimation) -> Record:

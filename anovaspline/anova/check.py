@@ -143,8 +143,9 @@ def check(
     counts: Floats,
     weights: Floats,
     fitted_rows: float,
+    shown: int,
 ) -> pd.DataFrame:
-    """Return a row for each modelled column and each of its pairs, the worst first.
+    """Return a row for each modelled column of the first `shown`, and each pair, worst first.
 
     The model was fitted to `fitted_rows`. Empty and censored cells are first drawn from it, since
     the observed cells alone need not be typical. Each row stands for some `counts` of rows. The
@@ -176,27 +177,24 @@ def check(
     usable = Observations(
         np.where(possible[:, kept][:, owners], y, np.nan), rows[kept][owners].intervals
     )
-    completed = distribution.draw(usable, 1, rng)
+    completed = distribution.draw_recorded(codecs, usable, 1, rng)
     count = int(np.clip(_DRAWS_PER_ROW * weights.sum(), _FEWEST_DRAWS, _MOST_DRAWS))
     if given:  # The draws have the rows' given cells, in proportion to their weights.
         picks = np.searchsorted(
             np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum()
         )
-        drawn = distribution.draw(Observations(completed[:, picks]).without(modelled), 1, rng)
+        drawn = distribution.draw_recorded(
+            codecs, Observations(completed[:, picks]).without(modelled), 1, rng
+        )
     else:
-        drawn = distribution.draw(Observations.empty(len(y)), count, rng)
+        drawn = distribution.draw_recorded(codecs, Observations.empty(len(y)), count, rng)
     both = Comparison(
         np.r_[weights, np.zeros(count)], np.r_[0 * weights, np.ones(count)], fitted_rows
     )
-    columns = []
-    for j, codec in enumerate(codecs):
-        own, filled = (
-            np.r_[completed[j], drawn[j]],
-            np.r_[completed[j] != y[j], np.ones(count, dtype=bool)],
-        )
-        if j in modelled:
-            own[filled] = codec.rounded(own[filled], rng)
-        columns.append(Pooled(codec, own))
+    columns = [
+        Pooled(codec, np.r_[completed[j], drawn[j]]) for j, codec in enumerate(codecs[:shown])
+    ]
+    modelled = [j for j in modelled if j < shown]
 
     table = [
         _row(
@@ -208,7 +206,7 @@ def check(
         )
         for j in modelled
     ]
-    pairs = [(a, b) for a, b in combinations(range(len(y)), 2) if a in modelled or b in modelled]
+    pairs = [(a, b) for a, b in combinations(range(shown), 2) if a in modelled or b in modelled]
     if len(pairs) > _MOST_PAIRS:
         overall = _correlation_gaps(both, columns, np.zeros(len(both.rows), dtype=int))
         pairs = sorted(pairs, key=lambda pair: -overall[pair])[:_MOST_PAIRS]

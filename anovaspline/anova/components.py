@@ -12,8 +12,13 @@ from anovaspline.space.design import Design, Subset
 
 
 def shown_terms(record: Record) -> list[Subset]:
-    """Return the terms that touch a modelled column. The rest are in each row's normaliser."""
-    return [s for s in record.terms if not record.estimate.sizes.keys().isdisjoint(s)]
+    """Return the terms that touch a modelled column. The rest are in each row's normaliser.
+
+    The residual of an exact link is always 0, and has no term to show.
+    """
+    exact = [j for j, link in record.links.of.items() if link.is_exact] if record.links else []
+    varying = record.estimate.sizes.keys() - exact
+    return [s for s in record.terms if not varying.isdisjoint(s)]
 
 
 def decomposition(record: Record, measure: str) -> Decomposition:

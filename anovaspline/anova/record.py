@@ -18,6 +18,7 @@ from anovaspline.data.observations import Observations
 from anovaspline.distribution.gaps import GapTree
 from anovaspline.distribution.integrand import EXACT_LIMITS, QUICK_LIMITS
 from anovaspline.distribution.logspline import LogSpline
+from anovaspline.links.system import Links
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 
@@ -105,6 +106,8 @@ class Record:
         The names of the table's columns in order, if some of them were left out.
     weighting
         The names of its columns of counts and of weights.
+    links
+        What turns its columns into the table's own, if some of them are residuals.
     """
 
     codecs: tuple[Codec, ...]
@@ -131,6 +134,7 @@ class Record:
     covariates: Callable[[], LogSpline] | None
     layout: tuple[str, ...]
     weighting: tuple[str | None, str | None]
+    links: Links | None = None
 
     @cached_property
     def distribution(self) -> LogSpline:
@@ -143,6 +147,12 @@ class Record:
         """Each interaction's importance, computed when it is first asked for."""
         projector = Projector(self.estimate, self.mean, self.n)
         return self.stored_importances or projector.importances(self.tests)
+
+    @property
+    def dimension(self) -> float:
+        """The effective number of parameters, of the terms and of any links."""
+        links = self.links.links if self.links else ()
+        return sum(self.dimensions.values()) + sum(link.dimension for link in links)
 
     @property
     def nothing(self) -> Observations:

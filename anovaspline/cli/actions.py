@@ -174,6 +174,7 @@ def fit(
             given=given,
             missing=options["missing"],
             censored=censored,
+            links=False if options["no_links"] else "auto",
             seed=options["seed"],
             weights=roles.get("weights"),
             counts=roles.get("counts"),
@@ -193,7 +194,9 @@ def _parser(codec: Codec, spelling: Spelling) -> Parser:
 def _reading_for(model: asp.Model, table: TableFile) -> tuple[list[str], dict[str, Parser]]:
     """Return the columns that a model reads, and a parser for each under its name in the file."""
     columns = list(table.head.columns)
-    parsers = {codec.name: _parser(codec, table.spelling) for codec in model.codecs}
+    parsers = {
+        codec.name: _parser(codec, table.spelling) for codec in model.codecs[: len(model.columns)]
+    }
     for name, how in model.record.censored.items():
         if how.partner.casefold() in map(str.casefold, columns):
             parsers[how.partner] = parsers[name] if how.upper else cells.labels

@@ -126,6 +126,35 @@ class EncodedSource:
         ranges = np.c_[sketch.lowest, sketch.highest][: len(self.codecs)]
         return Table(self, sample, sketch.whole, int(count), n, weight_factor, ranges)
 
+    def derived(
+        self, codecs: Sequence[Codec], change: Callable[[Floats], Floats]
+    ) -> "EncodedSource":
+        """Return the same rows after a `change` of variables, to columns that have these codecs."""
+        return DerivedSource(
+            self.source,
+            codecs,
+            self.weighting,
+            self.retention,
+            self.survey,
+            self._detached(),
+            change,
+        )
+
+
+@dataclass(frozen=True)
+class DerivedSource(EncodedSource):
+    """The rows of an `original` encoding, after a `change` of variables."""
+
+    original: EncodedSource
+    change: Callable[[Floats], Floats]
+
+    def encode(self, chunk: Chunk) -> tuple[Floats, Floats]:
+        y, sums = self.original.encode(chunk)
+        return self.change(y), sums
+
+    def _checked(self, chunk: Chunk) -> tuple[Floats, Floats]:
+        return self.encode(chunk)
+
 
 @dataclass(frozen=True)
 class Table:

@@ -24,6 +24,7 @@ def tail_probabilities(
 
     The draws are rounded as the data are, since rounding takes a row off a thin ridge.
     """
+    section = section.for_ranking
     rows = _uncensored(section.distribution, rows)
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
@@ -34,9 +35,10 @@ def tail_probabilities(
             continue
         shares[group] = np.where(scores[group] == -np.inf, 0, np.nan)
         group = group[np.isfinite(scores[group])]
-        if len(section.modelled) == 1 and (j := section.modelled[0]) not in empty:
+        j, distribution = section.modelled[0], section.distribution
+        if len(section.modelled) == 1 and j not in empty and distribution.is_on_its_axis(j):
             for block, marginal in section.marginals(j, rows[group]):
-                axis = section.distribution.axes[j]
+                axis = distribution.axes[j]
                 shares[group[block]] = _rank_on_cells(axis, marginal, scores[group[block]])
         else:
             for block in blocks(len(group), 512):
@@ -53,22 +55,7 @@ def _comparable(section: Section, rows: Observations, log_densities: Floats) -> 
     counts as its probability spread over the width of the column's other values. One that holds
     half the rows then ranks beside a typical other value, and a rare one ranks as a rare label.
     """
-    axes, modelled = section.distribution.axes, section.distribution.modelled
-    return log_densities - sum(axes[j].log_widths(rows.values[j]) for j in modelled)
-
-
-def _recorded(
-    section: Section,
-    codecs: Sequence[Codec],
-    rows: Observations,
-    repeats: int,
-    rng: np.random.Generator,
-) -> Floats:
-    """Return draws given each row, at the data's precision."""
-    y = section.distribution.draw(rows, repeats, rng)
-    for j in section.modelled:
-        y[j] = codecs[j].rounded(y[j], rng)
-    return y
+    return log_densities - section.distribution.log_widths(rows)
 
 
 def _reference(
@@ -77,7 +64,9 @@ def _reference(
     """Return the sorted scores of draws with these columns empty, of shape (1, draws)."""
     cache, rng = section.cache, np.random.default_rng(seed)
     if ("draws", seed) not in cache:
-        cache["draws", seed] = _recorded(section, codecs, section.fixed, _DRAWS, rng)
+        cache["draws", seed] = section.distribution.draw_recorded(
+            codecs, section.fixed, _DRAWS, rng
+        )
     if (empty, seed) not in cache:
         count = _DRAWS_IF_INCOMPLETE if empty else _DRAWS
         drawn = Observations(cache["draws", seed][:, :count]).without(empty)
@@ -91,7 +80,9 @@ def _rank_given_rows(
     """Rank each row of a conditional fit among draws that share its given cells."""
     distribution, rng = section.distribution, np.random.default_rng(seed)
     drawn = Observations(
-        _recorded(section, codecs, rows.without(section.modelled), _DRAWS_FOR_EACH, rng)
+        section.distribution.draw_recorded(
+            codecs, rows.without(section.modelled), _DRAWS_FOR_EACH, rng
+        )
     )
     own, reference = (
         _comparable(section, some, distribution.log_integral(some))

@@ -130,9 +130,11 @@ class Density:
                 f"{n:,} rows are over {MAX_SAMPLE_CELLS:,} cells. Draw them in batches."
             )
         rng = _generator(seed)
-        y = self.section.distribution.draw(self.section.fixed, int(n), rng)
-        for j in self.section.shown if rounded else ():
-            y[j] = self.codecs[j].rounded(y[j], rng)
+        distribution, fixed = self.section.distribution, self.section.fixed
+        if rounded:
+            y = distribution.draw_recorded(self.codecs, fixed, int(n), rng)
+        else:
+            y = distribution.draw(fixed, int(n), rng)
         table = pd.DataFrame(
             {name: self.codecs[j].as_written(y[j], rounded) for name, j in self._index.items()}
         )
@@ -161,7 +163,9 @@ class Density:
         empty, conditions = known.empty_cells, self._conditions(known)
         lacking = np.flatnonzero(empty[list(self.section.shown)].any(axis=0))
         if how == "draw":
-            y = distribution.draw(conditions[lacking], 1, rng := _generator(seed))
+            y = distribution.draw_recorded(
+                self.codecs, conditions[lacking], 1, rng := _generator(seed)
+            )
         else:  # Its chains' noise is slight, and the same each time unless there is a seed.
             y = best_values(
                 distribution, self.codecs, conditions[lacking], rng := _generator(seed or 0)
@@ -170,7 +174,7 @@ class Density:
         for key in table.columns:
             if (j := self._index.get(str(key))) is not None and empty[j].any():
                 codec, values = self.codecs[j], y[j, empty[j, lacking]]
-                values = codec.rounded(values, rng) if how == "draw" or codec.is_time else values
+                values = codec.rounded(values, rng) if how == "best" and codec.is_time else values
                 table[key] = filled_in(table[key], empty[j], codec, values)
         return table
 

@@ -9,6 +9,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, Ints, blocks
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.cells import Cells
+from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.data.sample import row_keys
 
@@ -86,6 +87,32 @@ class Distribution(ABC):
         """Tell which values column j can take, or be conditioned on."""
         axis = self.axes[j]
         return axis.log_base(y) > -np.inf if j in self.modelled else axis.can_be_given(y)
+
+    def log_widths(self, rows: Observations) -> Floats:
+        """Return what makes log densities comparable between rows, when it is subtracted."""
+        return sum(
+            (self.axes[j].log_widths(rows.values[j]) for j in self.modelled), np.zeros(len(rows))
+        )
+
+    def is_on_its_axis(self, j: int) -> bool:
+        """Tell whether the cells of column j's `marginal` are cells of its axis, and resolve it."""
+        return True
+
+    @property
+    def for_ranking(self) -> "Distribution":
+        """The same distribution, with any simulated densities only as precise as a rank needs."""
+        return self
+
+    def draw_recorded(
+        self, codecs: Sequence[Codec], rows: Observations, repeats: int, rng: np.random.Generator
+    ) -> Floats:
+        """Return what `draw` does, with the drawn cells at the data's own precision."""
+        y = self.draw(rows, repeats, rng)
+        for j, unknown in enumerate(np.isnan(rows.values)):
+            if unknown.any():
+                drawn = slice(None) if unknown.all() else np.repeat(unknown, repeats)
+                y[j, drawn] = codecs[j].rounded(y[j, drawn], rng)
+        return y
 
     def draws(self, row: Observations, count: int = _DRAWS) -> Floats:
         """Return the same draws each time, for an average."""

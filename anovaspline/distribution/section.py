@@ -1,7 +1,7 @@
 """Some columns of a distribution, given one value for each of some others."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +43,11 @@ class Section:
     def given(self) -> list[int]:
         """The shown columns that still need a value."""
         return [j for j in self.shown if j not in self.distribution.modelled]
+
+    @cached_property
+    def for_ranking(self) -> "Section":
+        """The same section of the distribution that serves for ranks."""
+        return replace(self, distribution=self.distribution.for_ranking)
 
     def rows(self, columns: dict[int, Floats], count: int) -> Observations:
         """Return this many rows with the values of some columns, beside the fixed ones."""

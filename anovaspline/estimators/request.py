@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from numbers import Integral, Real
 from typing import Any
 
@@ -33,7 +34,8 @@ _DENSE_PAIRS = 25
 class Request:
     """A source of rows, the declared kind (or `None`) of each column to use, and what to fit.
 
-    The `optional` columns are those that the user did not name. They may be left out.
+    The `optional` columns are those that the user did not name. They may be left out. The
+    `linkable` ones may get a link from the data, and `stated_links` has the parents of any others.
     """
 
     source: Source
@@ -45,6 +47,8 @@ class Request:
     partition: Any = None
     missing: str = "auto"
     censored: Mapping[str, Censored] = field(default_factory=dict)
+    linkable: frozenset[str] = frozenset()
+    stated_links: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def read(self) -> tuple["Request", Table]:
         """Return the request without the columns to leave out, and its table, from two passes.
@@ -142,6 +146,7 @@ def make_request(
     seed: Any = 0,
     integration: str = "auto",
     censored: Any = None,
+    links: Any = False,
 ) -> Request:
     """Check every argument that can be checked without reading the rows."""
     source, weighting, available = open_source(data, counts, weights)
@@ -192,23 +197,66 @@ def make_request(
         int(seed),
         integration,
     )
-    named = {*given, *censored, *(names[j] for s in exclude for j in s)}
-    if not isinstance(stated, Integral):
-        named |= set(Terms(stated, available).columns)
+    stated_links = _stated_links(links, names, {*given, *censored}, set(censored))
+    in_terms = set() if isinstance(stated, Integral) else set(Terms(stated, available).columns)
+    if isinstance(smoothing, Mapping):
+        in_terms |= {names[j] for term in smoothing for j in _subset_of(term, subset)}
+    named = {*given, *censored, *in_terms, *(names[j] for s in exclude for j in s)}
+    named |= {name for child, parents in stated_links.items() for name in (child, *parents)}
     named |= (
         set(map(str, columns))
         if isinstance(columns, Mapping)
         else set(names * (columns is not None))
     )
-    if isinstance(smoothing, Mapping):
-        named |= {names[j] for term in smoothing for j in _subset_of(term, subset)}
+    searched = isinstance(links, str) and search.max_order > 1 and not isinstance(stated, Integral)
+    linkable = frozenset(names if searched else ()) - {*given, *in_terms}
     kinds = _kinds(columns, names, available)
     check_names(censored, names, "censored=")
     for name in censored:
         if not isinstance(kind := kinds[name] or Continuous(), Continuous):
             raise DataError(f"Column {name!r} is censored, so it must be Continuous, not {kind}.")
         kinds[name] = kind
-    return Request(source, weighting, kinds, plan, frozenset(names) - named, censored=censored)
+    optional = frozenset(names) - named
+    return Request(
+        source,
+        weighting,
+        kinds,
+        plan,
+        optional,
+        censored=censored,
+        linkable=linkable,
+        stated_links=stated_links,
+    )
+
+
+def _stated_links(
+    links: Any, names: list[str], unlinked: set[str], censored: set[str]
+) -> dict[str, tuple[str, ...]]:
+    """Return the parents of each column that ``links=`` names, with parents before their children."""
+    if not isinstance(links, Mapping):
+        if links is not False and not (isinstance(links, str) and links == "auto"):
+            raise DataError(
+                f"{links=} must be 'auto', False or a dict such as {{'total': ['a', 'b']}}."
+            )
+        return {}
+    stated = {str(name): as_names(parents) for name, parents in links.items()}
+    for name, parents in stated.items():
+        check_names([name, *parents], names, "links=")
+        if name in unlinked or censored.intersection(parents) or not parents:
+            raise DataError(
+                f"Column {name!r} cannot be linked to {list(parents)}. Name a modelled column and at "
+                "least one parent, none of them censored."
+            )
+    try:
+        return {
+            name: stated[name]
+            for name in TopologicalSorter(stated).static_order()
+            if name in stated
+        }
+    except CycleError as error:
+        raise DataError(
+            f"The links of {error.args[1]} go round in a circle. Leave one out."
+        ) from None
 
 
 def _censoring(censored: Any, available: list[str], given: tuple[str, ...]) -> dict[str, Censored]:

@@ -31,11 +31,12 @@ def _circle_order(columns: Sequence[str], edges: pd.DataFrame) -> list[str]:
     return [columns[j] for j in order]
 
 
-def draw_graph(columns: Sequence[str], edges: pd.DataFrame) -> Page:
+def draw_graph(columns: Sequence[str], pairs: pd.DataFrame) -> Page:
     """Draw the columns on a circle, and each pair as a line that widens with √importance.
 
     Strongly joined columns are neighbours on the circle, and no label can hide another.
     """
+    edges, linked = pairs.iloc[:, :3], pairs.get("link", pd.Series("", pairs.index)) != ""
     order = _circle_order(columns, edges)
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = dict(zip(order, np.c_[np.cos(angles), np.sin(angles)], strict=True))
@@ -44,6 +45,10 @@ def draw_graph(columns: Sequence[str], edges: pd.DataFrame) -> Page:
     page = Page(size + 1.5, size if crowded else 0.85 * size)
     ax = page.add_subplot(aspect=1, xlim=(-2, 2), ylim=(-1.7, 1.7) if crowded else (-1.25, 1.25))
     ax.set_axis_off()
+    for source, target, _ in edges[linked].itertuples(index=False):
+        arrow = {"arrowstyle": "-|>", "color": RAISE, "lw": 1.2, "shrinkA": 6, "shrinkB": 6}
+        ax.annotate("", places[target], places[source], arrowprops=arrow)
+    edges = edges[~linked]
     top = max(edges["importance"].max(), 1e-9) if len(edges) else 1.0
     for source, target, importance in edges[::-1].itertuples(index=False):
         strength = math.sqrt(importance / top)
@@ -58,7 +63,8 @@ def draw_graph(columns: Sequence[str], edges: pd.DataFrame) -> Page:
         text = ax.text(x, y, literal(name, 22), fontsize=9, rotation=turn, rotation_mode="anchor")
         text.set(ha="right" if left else "left", va="center")
     title = f"Interactions (the widest line is {top:.2g} nats per row)"
-    ax.set_title(title if len(edges) else "No interactions", fontsize=10)
+    title = title if len(edges) else "No interactions"
+    ax.set_title(title + "\nAn arrow points to a linked column" * bool(linked.any()), fontsize=10)
     return page
 
 

@@ -19,8 +19,10 @@ _TRIPLE_GRID = 33  # Points along each axis of a triple, of which only a few sli
 class Plots:
     """A model's figures. Each method returns a matplotlib `Figure`."""
 
-    def __init__(self, model: Any, margins: Callable[[], list[xr.Dataset]]) -> None:
-        self._model, self._make_margins = model, margins
+    def __init__(
+        self, model: Any, margins: Callable[[], list[xr.Dataset]], terms: list[tuple[str, ...]]
+    ) -> None:
+        self._model, self._make_margins, self._terms = model, margins, terms
 
     @cached_property
     def _margins(self) -> dict[str, xr.Dataset]:
@@ -30,8 +32,7 @@ class Plots:
         """Return up to 60 main effects, and the 20 pairs and 3 larger terms that matter most."""
         model = self._model
         importance = model.summary()["importance"].fillna(0)
-        terms = [term for term in model.terms if not set(term) <= set(model.given)]
-        terms.sort(key=lambda term: -importance[label(term)])
+        terms = sorted(self._terms, key=lambda term: -importance[label(term)])
         return [
             term
             for order, most in MAX_PANELS.items()
@@ -52,7 +53,9 @@ class Plots:
 
     def graph(self) -> Figure:
         """Draw the pairs, with each line as wide as the pair is important."""
-        return figures.draw_graph(self._model.columns, self._model.graph())
+        edges = self._model.graph()
+        nodes = dict.fromkeys([*self._model.columns, *edges.source, *edges.target])
+        return figures.draw_graph(list(nodes), edges)
 
     def marginals(self) -> Figure:
         """Draw each column's histogram, under its fitted marginal if the fit is joint."""

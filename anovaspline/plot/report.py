@@ -32,6 +32,7 @@ def write_report(
     summary: pd.DataFrame,
     notes: Sequence[str],
     disagreements: pd.DataFrame | None,
+    links: pd.DataFrame,
 ) -> None:
     """Write the page. Every name and label is escaped."""
     terms = plots.leading_terms()
@@ -41,7 +42,7 @@ def write_report(
     }
     figures = {name: plots.components(group) for name, group in groups.items() if group}
     figures |= {"marginals": plots.marginals(), "selection": plots.selection()}
-    if groups["pairs"]:
+    if groups["pairs"] or len(links):
         figures["graph"] = plots.graph()
     loader = jinja2.PackageLoader("anovaspline", "plot")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
@@ -51,6 +52,7 @@ def write_report(
         facts=facts,
         summary=summary,
         notes=notes,
+        links=links,
         disagreements=disagreements,
         version=__version__,
         figures=images,

@@ -16,6 +16,7 @@ from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Marginal
 from anovaspline.distribution.marginal import sketched_marginals
 from anovaspline.report.grid import make_grid
+from anovaspline.report.linked import link_label
 from anovaspline.space.design import Subset
 from anovaspline.terms import label
 
@@ -68,7 +69,11 @@ def component(record: Record, term: Subset, grid: Any, measure: str) -> xr.DataA
 
 def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     """Return each component at each row, and whatever else makes the row sum to its log density."""
-    axes = record.distribution.axes
+    axes, factors, empty = record.distribution.axes, {}, np.isnan(y).any(axis=0)
+    if links := record.links:
+        y = links.deduced(y)
+        factors = {link_label(links.codecs[j].name): v for j, v in links.log_factors(y).items()}
+        empty, y = np.isnan(y).any(axis=0), links.inner(y)
     missing = np.isnan(y) | np.array([axis.is_unseen(v) for axis, v in zip(axes, y, strict=True)])
     filled = np.where(missing, record.coverage.ranges[:, :1], y)
     possible = np.array([record.distribution.possible(j, v) for j, v in enumerate(filled)])
@@ -78,12 +83,13 @@ def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
         if len(s) > 1:  # An impossible value shows in its main effect alone.
             silent |= ~possible[list(s)].all(axis=0)
         parts[label(record.names(s))] = np.where(silent, 0, φ)
-    total = sum(parts.values())
+    parts |= factors
+    total, incomplete = sum(parts.values()), missing.any(axis=0) | empty
     rest = np.where(total > -np.inf, logpdf, 0) - np.where(total > -np.inf, total, 0)
     if record.distribution.given:
-        parts["normalizer"] = np.where(missing.any(axis=0), 0, rest)
-    if missing.any():
-        parts["missing"] = np.where(missing.any(axis=0), rest, 0)
+        parts["normalizer"] = np.where(incomplete, 0, rest)
+    if incomplete.any():
+        parts["missing"] = np.where(incomplete, rest, 0)
     values = np.stack(list(parts.values()), axis=1)
     dims = ("row", "term")
     return xr.DataArray(values, {"term": list(parts)}, dims, "contribution", {"units": "nats"})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from anovaspline.anova.components import shown_terms
 from anovaspline.anova.record import Record
+from anovaspline.report import linked
 from anovaspline.terms import label
 
 _FORMATS = {"std": "{:.3f}", "importance": "{:.4f}", "pvalue": "{:.2g}"}
@@ -29,21 +30,29 @@ def describe_column(record: Record, j: int) -> str:
 
 def summary(record: Record, importance: bool) -> pd.DataFrame:
     """Return one row for each term."""
-    rows = {}
+    rows, shown = {}, shown_terms(record)
     for s in record.terms:
-        if s not in record.spreads and len(s) > 1:
+        if s not in shown and (len(s) > 1 or s[0] not in record.distribution.given):
             continue
         test = record.tests.get(s)
-        shown = importance and len(s) > 1
         rows[label(record.names(s))] = {
             "kind": describe_column(record, s[0]) if len(s) == 1 else "",
             "dimension": record.dimensions[s],
             "std": record.spreads.get(s, np.nan),
-            "importance": record.importances.values.get(s, 0.0) if shown else np.nan,
+            "importance": record.importances.values.get(s, 0.0)
+            if importance and len(s) > 1
+            else np.nan,
             "statistic": test.statistic if test else np.nan,
             "df": test.df if test else np.nan,
             # A test of a term that the same rows chose has no valid p-value.
             "pvalue": test.pvalue if test and s not in record.chosen else np.nan,
+        }
+    for j, link in sorted(record.links.of.items()) if record.links else ():
+        assert record.links is not None
+        rows[linked.link_label(record.links.codecs[j].name)] = {
+            "kind": link.written(record.links.codecs),
+            "dimension": link.dimension,
+            "importance": link.gain if importance else np.nan,
         }
     table = _Summary(pd.DataFrame.from_dict(rows, orient="index").rename_axis("term"))
     table.attrs["notes"] = [*record.diagnostics.notes, *(_doubts(record) if importance else ())]
@@ -95,8 +104,12 @@ def disagreements(checked: pd.DataFrame) -> pd.DataFrame:
 def graph(record: Record) -> pd.DataFrame:
     """Return one row for each pair, the most important first."""
     pairs = [s for s in shown_terms(record) if len(s) == 2]
-    rows = [(*record.names(s), record.importances.values.get(s, 0.0)) for s in pairs]
+    names = [codec.name for codec in (record.links or record).codecs]
+    rows = [(names[s[0]], names[s[1]], record.importances.values.get(s, 0.0)) for s in pairs]
     table = pd.DataFrame(rows, columns=["source", "target", "importance"])
+    if record.links:
+        edges = pd.DataFrame(linked.edges(record.links), columns=[*table.columns, "link"])
+        table = pd.concat([edges, table.assign(link="")]) if rows else edges
     table.attrs["notes"] = _doubts(record)
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
@@ -109,8 +122,9 @@ def facts(record: Record) -> dict[str, str]:
     return {
         "rows": f"{record.n_rows:,}{left_out}",
         **({"left out": ", ".join(diagnostics.left_out)} if diagnostics.left_out else {}),
+        **({"links": "; ".join(linked.table(record.links).formula)} if record.links else {}),
         "interactions": str(sum(len(s) > 1 for s in shown_terms(record))),
-        "dimension": f"{sum(record.dimensions.values()):.1f}",
+        "dimension": f"{record.dimension:.1f}",
         "log-likelihood": f"{loglik:.2f} ({record.loglik / record.n:.4f} per row)",
         "normaliser": f"{diagnostics.method}, error {diagnostics.normalizer_error:.1g} nats",
     }

@@ -85,6 +85,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "diagnostics": record["diagnostics"],
         "left_out": {},
         "censored": {},
+        "links": None,
         "gap_trees": [],
         "covariates": None,
         "weighting": [None, None],

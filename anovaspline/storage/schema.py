@@ -38,6 +38,9 @@ from anovaspline.data.precision import Precision, Repeats
 from anovaspline.distribution.gaps import GapTree
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.errors import PluginError
+from anovaspline.links.formula import Factor, Formula
+from anovaspline.links.link import Lookup, Relation, Rule, Trend
+from anovaspline.links.system import Links
 from anovaspline.partitions import Partition
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
@@ -51,6 +54,7 @@ _AXIS = "atoms atom_masses eigenbases=saved"
 _SPLINES = f"{_AXIS} base_measure=measure coordinate basis breaks adaptive periodic"
 _LABELS = "pool unseen unseen_labels"
 _TAILS = "left_tail=left right_tail=right"
+_RULE = "column gain left margin chance"
 _NODES: dict[str, tuple[type, str]] = {
     "encoding": (Codec, "name kind storage time_zone=timezone dtype form categories precision"),
     "precision": (
@@ -82,6 +86,12 @@ _NODES: dict[str, tuple[type, str]] = {
     "histogram": (Histogram, "edges shares atom_shares"),
     "censored": (Censored, "observed side upper"),
     "gap tree": (GapTree, "column rates splits cuts sides"),
+    "links": (Links, "links encodings=codecs axes hidden"),
+    "relation": (Relation, f"{_RULE} formula unit whole error magnitude"),
+    "lookup": (Lookup, f"{_RULE} parent keys values shares"),
+    "trend": (Trend, "column gain left formula log_spread ranges logged whole decimals"),
+    "formula": (Formula, "constant coefficients products"),
+    "factor": (Factor, "column power shift floor"),
     "wald": (Wald, "statistic df divergence"),
     "diagnostics": (
         Diagnostics,
@@ -154,6 +164,7 @@ def to_tree(record: Record) -> Tree:
         "diagnostics": _written(record.diagnostics),
         "left_out": record.diagnostics.left_out,
         "censored": {name: _written(how) for name, how in record.censored.items()},
+        "links": _written(record.links),
         "gap_trees": _written(record.gap_trees),
         "covariates": _covariates(record.covariates()) if record.covariates else None,
         "weighting": list(record.weighting),
@@ -264,6 +275,7 @@ def from_tree(tree: Tree) -> Record:
         n_rows=tree["rows"],
         copies=tree["copies"],
         censored={name: _read(how) for name, how in tree["censored"].items()},
+        links=_checked_links(_read(tree["links"])),
         gap_trees=_read(tree["gap_trees"]),
         covariates=tree["covariates"] and _read_covariates(tree["covariates"], given),
         weighting=tuple(tree["weighting"]),
@@ -307,3 +319,11 @@ def _checked(axis: Axis) -> Axis:
     if not valid:
         raise ValueError("its arrays do not fit together")
     return axis
+
+
+def _checked_links(links: Links | None) -> Links | None:
+    """Check the axes of a model's own columns, and those that its rules fall back on."""
+    if links:
+        for axis in [*links.axes, *(link.margin for link in links.links if isinstance(link, Rule))]:
+            _checked(axis)
+    return links

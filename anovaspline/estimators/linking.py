@@ -1,0 +1,124 @@
+"""Taking the columns that others determine out of a table, and putting residuals in their place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from anovaspline.anova.record import Record
+from anovaspline.arrays import Floats
+from anovaspline.axes.making.column import Column, Settings, number_column
+from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Continuous, Discrete
+from anovaspline.data.observations import Observations
+from anovaspline.data.table import Table
+from anovaspline.data.ties import Tally
+from anovaspline.distribution.gaps import grow_gap_trees
+from anovaspline.distribution.lenient import Lenient
+from anovaspline.estimators.request import Request
+from anovaspline.links.finding.search import Scope, find_links
+from anovaspline.links.link import Link, Trend
+from anovaspline.links.solving import with_parents_solved
+from anovaspline.links.system import Links
+from anovaspline.select.state import Plan
+
+_GAP_ROWS = 8192
+
+
+def links_of(
+    request: Request, columns: Sequence[Column], table: Table
+) -> tuple[Links | None, list[Column]]:
+    """Return the links of a table, if it has any, and its columns followed by any hidden labels."""
+    plan, censored = request.plan, set(table.rows.censored)
+    usable = [
+        j for j, column in enumerate(columns) if j not in censored and len(column.candidates) == 1
+    ]
+    stated = {
+        plan.names.index(name): [plan.names.index(p) for p in parents]
+        for name, parents in request.stated_links.items()
+    }
+    children = [j for j in usable if plan.names[j] in request.linkable]
+    if not (children or stated):
+        return None, list(columns)
+    scope = Scope(children, usable, plan.given, stated, [s for s in plan.exclude if len(s) == 2])
+    found, columns = find_links(columns, table.sample, scope)
+    if not found:
+        return None, columns
+    codecs, axes = (
+        [column.codec for column in columns],
+        [column.candidates[0]() for column in columns],
+    )
+    return Links(found, codecs, axes, len(columns) - len(plan.names)), columns
+
+
+def outer_rows(links: Links, y: Floats) -> Floats:
+    """Return a table's encoded rows with its hidden labels, and without the ends of any intervals."""
+    shown = len(links.codecs) - links.hidden
+    return links.deduced(np.vstack([y[:shown], np.full((links.hidden, y.shape[1]), np.nan)]))
+
+
+def _inner_rows(links: Links, y: Floats) -> Floats:
+    ends = y[len(links.codecs) - links.hidden :]
+    z = np.vstack([with_parents_solved(links, outer_rows(links, y)), ends])
+    return np.where(np.isnan(z), np.nan, z)  # NaN has many spellings in bits, and rows are hashed.
+
+
+def with_residuals(
+    links: Links, columns: Sequence[Column], table: Table, plan: Plan, settings: Settings
+) -> tuple[list[Column], Table, Plan]:
+    """Return the columns, the table and the plan of the inner model."""
+    sample = replace(table.sample, y=_inner_rows(links, table.sample.y))
+    columns, names = list(columns), [codec.name for codec in links.codecs]
+    ranges = np.c_[np.nanmin(sample.y, axis=1), np.nanmax(sample.y, axis=1)][: len(columns)]
+    for j in set(range(len(table.ranges))).difference(links.of):
+        ranges[j] = table.ranges[j]
+    for j, link in links.of.items():
+        name = f"{names[j]}_residual"
+        while name in names:
+            name += "_"
+        names[j] = name
+        columns[j] = number_column(
+            _residual_codec(name, link), Tally.of(sample, j), ranges[j], settings, False
+        )
+    rows = table.rows.derived([column.codec for column in columns], partial(_inner_rows, links))
+    mains = [(j,) for j in range(len(plan.names), len(names))]
+    plan = replace(plan, names=names, include=[*plan.include, *mains], layout=plan.layout)
+    return columns, replace(table, rows=rows, sample=sample, ranges=ranges), plan
+
+
+def _residual_codec(name: str, link: Link) -> Codec:
+    if isinstance(link, Trend):
+        return (
+            Codec(name, Discrete(), "integer")
+            if link.whole
+            else Codec(name, Continuous(atoms=None), "float")
+        )
+    return Codec(name, Continuous(), "float")
+
+
+def with_links(record: Record, links: Links, table: Table) -> Record:
+    """Return the record of the inner model as that of the `table`'s own columns."""
+    gain = float(table.total(partial(_sum_log_factors, links)))
+    selection = record.selection.copy()
+    selection[["loglik", "criterion"]] += gain
+    record = replace(record, links=links, loglik=record.loglik + gain, selection=selection)
+    if not table.rows.survey.incomplete:
+        return record
+    # Gaps are those of the table's own cells. Completions that ignore a stranded cell will do.
+    sample, rng = table.thinned(_GAP_ROWS).sample, np.random.default_rng(0)
+    y = outer_rows(links, sample.y)
+    rows = Observations(
+        with_parents_solved(links, y),
+        Observations.unstacked(sample.y, table.rows.censored).intervals,
+    )
+    empty = Observations(y, rows.intervals).empty_cells
+    empty[len(y) - links.hidden :] = False
+    inner = Lenient(record.distribution, record.covariates)
+    completed = replace(sample, y=links.outer(inner.draw(rows, 1, rng), y, rng), imputed=empty)
+    labelled = [bool(codec.labels) for codec in links.codecs]
+    return replace(record, gap_trees=grow_gap_trees(completed, labelled, inner.modelled))
+
+
+def _sum_log_factors(links: Links, y: Floats, weights: Floats) -> float:
+    return float(weights @ links.log_factor(outer_rows(links, y)))

@@ -1,0 +1,1 @@
+"""Columns that others determine, as a change of variables to residuals."""

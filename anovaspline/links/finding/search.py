@@ -1,0 +1,198 @@
+"""The search for links: lookups, then dummies, and then numbers, one column at a time.
+
+Each step takes out the column that the remaining ones predict best, so that no link is its own
+ancestor.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from anovaspline.axes.making.column import Column
+from anovaspline.data.kinds import Continuous, Discrete, Periodic
+from anovaspline.data.sample import Sample
+from anovaspline.errors import DataError
+from anovaspline.links.finding.labels import dummy_sets, hidden_label, is_flag, lookup, lookups
+from anovaspline.links.finding.numbers import EXCEPTIONS, NumberLinks
+from anovaspline.links.link import Link, Numeric, Relation
+
+# The most of its spread that a trend may leave. A pair of splines follows one parent down to the
+# first, and shows it better. No junction tree holds a ridge in several. A conditional fit needs
+# its trend beyond the data too.
+_ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.35
+_WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
+_TIGHT = 0.06  # A relation that leaves less is a law, and any of its columns can be the linked one.
+_SCREENED = 2  # Outliers may hide a relation from least squares, up to this multiple of its share.
+_MOST_STRANDED = 0.05  # The share of the rows in which a loose trend may leave its cell unused.
+_MOST_KEYS = 50  # A number with more values than this is no key.
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The columns that a search may link (`children`), and may use as `parents`.
+
+    `stated` has the parents of the links that the user asked for. Two columns that are `apart` are
+    never in one link.
+    """
+
+    children: Collection[int]
+    parents: Collection[int]
+    given: Collection[int] = ()
+    stated: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    apart: Collection[tuple[int, ...]] = ()
+
+
+def find_links(
+    columns: Sequence[Column], sample: Sample, scope: Scope
+) -> tuple[list[Link], list[Column]]:
+    """Return the links, parents first, and the columns followed by any hidden labels."""
+    columns, codecs = list(columns), [column.codec for column in columns]
+    reserved = {j for child, parents in scope.stated.items() for j in (child, *parents)}
+    children, parents = set(scope.children) - reserved, set(scope.parents) - scope.stated.keys()
+    flags = [j for j in sorted(children) if is_flag(columns[j])]
+    labels = [j for j in sorted(children) if codecs[j].labels or j in flags]
+    keys = [
+        j for j in sorted(parents) if codecs[j].labels or _has_few_values(columns[j], sample.y[j])
+    ]
+    links: list[Link] = [
+        _stated_lookup(j, own, columns, sample)
+        for j, own in scope.stated.items()
+        if codecs[j].labels
+    ]
+    if labels and not scope.apart:
+        links += lookups(columns, sample, labels, keys)
+    used = {j for link in links for j in (link.column, *link.parents)}
+    for dummies in dummy_sets(sample, [j for j in flags if j not in used and not scope.apart]):
+        label, own = hidden_label(dummies, columns, sample)
+        columns, links = [*columns, label], [*links, *own]
+    children -= {j for link in links for j in (link.column, *link.parents)}
+    parents -= {link.column for link in links}
+    numbers = [j for j in sorted({*parents, *reserved}) if _is_number(columns[j])]
+    if len(numbers) > 1:
+        wanted = [j for j in numbers if j in children and j not in flags and not codecs[j].labels]
+        if wanted or scope.stated:
+            finder = NumberLinks(columns, sample, numbers)
+            links += _among_numbers(
+                finder, replace(scope, children=wanted, parents=parents.intersection(numbers))
+            )[::-1]
+            links += _stated_among_numbers(finder, scope.stated)
+    if absent := scope.stated.keys() - {link.column for link in links}:
+        raise _no_link(min(absent), scope.stated[min(absent)], columns)
+    return links, columns
+
+
+def _is_number(column: Column) -> bool:
+    plain = not column.codec.labels and not isinstance(column.codec.kind, Periodic)
+    return (plain and column.candidates[0]().size > 1) or is_flag(column)
+
+
+def _has_few_values(column: Column, y: np.ndarray) -> bool:
+    whole = isinstance(column.codec.kind, Discrete) or not column.candidates[0]().diffuse_mass
+    return whole and len(np.unique(y[~np.isnan(y)])) <= _MOST_KEYS
+
+
+def _takes_a_trend(column: Column) -> bool:
+    """Tell whether a column can be a residual added to a trend: it has no atom and no stated end."""
+    kind, axis = column.codec.kind, column.candidates[0]()
+    unbounded = isinstance(kind, Continuous | Discrete) and kind.lower is kind.upper is None
+    return unbounded and axis.is_adaptive and not len(axis.atoms)
+
+
+def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
+    """Return the links among numbers in the order in which they were taken out."""
+    loosest = _GIVEN_PARENTS if scope.given else _SEVERAL_PARENTS
+    unexplained, remaining = finder.unexplained(), set(scope.parents)
+    stale = [j for j in scope.children if unexplained[j] < _SCREENED * loosest]
+    offers: dict[int, Numeric] = {}
+    taken = []
+    while True:
+        for j in stale:
+            parents = {k for k in remaining - {j} if (min(j, k), max(j, k)) not in scope.apart}
+            link = finder.best(j, parents, loosest if _takes_a_trend(finder.columns[j]) else None)
+            if link and _is_worthy(link, finder, scope):
+                offers[j] = link
+            else:
+                offers.pop(j, None)
+        if not offers:
+            return taken
+        best = max(offers.values(), key=lambda link: (link.is_exact, link.gain))
+        if best.is_exact or best.left < _TIGHT:
+            members = {best.column, *best.parents}
+            rivals = [
+                link
+                for link in offers.values()
+                if {link.column, *link.parents} == members
+                and link.is_exact == best.is_exact
+                and link.left < max(_TIGHT, best.left + 1e-9)
+            ]
+            best = max(rivals, key=lambda link: _naturalness(link, finder.sample))
+        taken.append(offers.pop(best.column))
+        remaining.remove(best.column)
+        stale = [j for j, link in offers.items() if best.column in link.parents]
+
+
+def _naturalness(link: Numeric, sample: Sample) -> tuple[int, int, int]:
+    """Rank the ways round in which one relation can be written.
+
+    A column of one sign should not be a difference, which could pass 0, and a square is plainer
+    than a root. Otherwise the derived column is usually the last.
+    """
+    signs = {c > 0 for c in link.formula.coefficients}
+    positive = np.nanmin(sample.y[link.column]) >= 0
+    roots = sum(factor.power % 1 > 0 for factor in link.formula.factors)
+    return -(int(len(signs) > 1 and positive) + roots), -len(link.formula.products), link.column
+
+
+def _is_worthy(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
+    if isinstance(link, Relation):
+        return True
+    limit = _SEVERAL_PARENTS if len(link.parents) > 1 else _ONE_PARENT
+    if not set(scope.given).isdisjoint(link.parents):
+        limit = _GIVEN_PARENTS
+    if link.left > (min(limit, _WHOLE) if link.whole else limit):
+        return False
+    unknown, weights = np.isnan(finder.sample.y), finder.sample.weights
+    # A tight link gives one lost parent back.
+    lost = unknown[[k for k in link.parents if k not in scope.given]].sum(axis=0) > (
+        link.left < _TIGHT
+    )
+    most = _MOST_STRANDED if link.left >= _TIGHT else 0.25
+    return bool(weights[lost & ~unknown[link.column]].sum() <= most * weights.sum())
+
+
+def _stated_among_numbers(
+    finder: NumberLinks, stated: Mapping[int, Sequence[int]]
+) -> list[Numeric]:
+    """Return the stated links of numbers that can be fitted."""
+    found = []
+    for j, parents in stated.items():
+        if not finder.columns[j].codec.labels and {j, *parents} <= set(finder.numbers.tolist()):
+            found.append(
+                finder.best(j, parents, 1.0 if _takes_a_trend(finder.columns[j]) else None)
+            )
+    return [link for link in found if link]
+
+
+def _stated_lookup(
+    j: int, parents: Sequence[int], columns: Sequence[Column], sample: Sample
+) -> Link:
+    for parent in parents:
+        link, _, exceptions = lookup(j, parent, columns, sample)
+        if (
+            exceptions <= EXCEPTIONS
+            and not columns[parent].candidates[0]().diffuse_mass
+            or columns[parent].codec.labels
+            and exceptions <= EXCEPTIONS
+        ):
+            return link
+    raise _no_link(j, parents, columns)
+
+
+def _no_link(j: int, parents: Sequence[int], columns: Sequence[Column]) -> DataError:
+    names = [columns[k].codec.name for k in parents]
+    return DataError(
+        f"Column {columns[j].codec.name!r} has no link to {names}. A label must be determined by one "
+        "other label. A number must depend on numbers, and follow them exactly if it has atoms or "
+        "bounds. Leave it out of links=, and a term will model the dependence."
+    )

@@ -1,0 +1,303 @@
+"""The kinds of link. Each replaces one column y by a residual r, given the column's parents.
+
+A link multiplies the density of the residual by a *factor*. For a close link that is the Jacobian
+|∂r/∂y|. An exact link or a lookup has the residual 0, and its factor is the whole of f(y | parents).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anovaspline.arrays import Bools, Floats, Ints
+from anovaspline.axes.axis import Axis
+from anovaspline.data.encoding import Codec
+from anovaspline.data.times import DAY
+from anovaspline.links.formula import LOG, Formula, number, written_product
+
+# A spread grows by √2 where a parent is this share of its range beyond the data.
+_WIDENING = 0.25
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Link(ABC):
+    """How a `column` follows from its parents. Its methods take rows y of shape (columns, n).
+
+    Attributes
+    ----------
+    gain
+        The nats per row by which it beats the column's margin. A relation that holds to the last
+        digit has no finite gain, and counts the margin's entropy instead.
+    left
+        The share of the column's spread that is left.
+    """
+
+    column: int
+    gain: float = 0.0
+    left: float = 0.0
+
+    @property
+    @abstractmethod
+    def parents(self) -> list[int]:
+        """The columns that it needs."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its residual is always 0."""
+        return True
+
+    @property
+    def dimension(self) -> int:
+        """The number of its fitted parameters."""
+        return 0
+
+    def residual(self, y: Floats) -> Floats:
+        """Return r, which is NaN where it is unknown."""
+        return np.zeros(y.shape[1])
+
+    @abstractmethod
+    def value(self, y: Floats, r: Floats) -> Floats:
+        """Return the column's value, given its parents and its residual."""
+
+    def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
+        """Return a draw of the column, given the same."""
+        return self.value(y, r)
+
+    @abstractmethod
+    def log_factor(self, y: Floats) -> Floats:
+        """Return the log of the factor, at rows that have the column and its parents."""
+
+    def is_broken(self, y: Floats) -> Bools:
+        """Tell which rows have the column and its parents, and break a relation that is exact."""
+        return np.zeros(y.shape[1], dtype=bool)
+
+    @abstractmethod
+    def written(self, codecs: Sequence[Codec]) -> str:
+        """Return the link as a formula."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rule(Link):
+    """An exact link, which a row breaks with a small `chance`. Its value then comes from `margin`.
+
+    Draws always keep the rule.
+    """
+
+    margin: Axis
+    chance: float = 0.0
+
+    @property
+    def log_height(self) -> float:
+        """The log density of a value that keeps the rule, which is 0 for a point mass."""
+        return 0.0
+
+    def log_factor(self, y: Floats) -> Floats:
+        values = np.full(y.shape[1], np.log1p(-self.chance) + self.log_height)
+        if (broken := self.is_broken(y)).any():
+            values[broken] = np.log(self.chance) + self.margin.log_base(y[self.column, broken])
+        return values
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Relation(Rule):
+    """y = formula(parents), up to the column's own rounding.
+
+    Attributes
+    ----------
+    unit
+        The unit to which the formula's value was rounded, or 0. Like any rounded value, y then has
+        a density, which is uniform over one unit, unless the column is of `whole` numbers.
+    error, magnitude
+        Floating-point arithmetic may miss by error · (|y| + magnitude).
+    """
+
+    formula: Formula
+    unit: float
+    whole: bool
+    error: float
+    magnitude: float
+
+    @property
+    def parents(self) -> list[int]:
+        return self.formula.columns
+
+    @property
+    def log_height(self) -> float:
+        return -float(np.log(self.unit)) if self.unit else 0.0
+
+    def value(self, y: Floats, r: Floats) -> Floats:
+        return self.formula(y)
+
+    def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
+        if self.whole:
+            return np.round(self.formula(y))
+        return self.formula(y) + self.unit * (rng.random(y.shape[1]) - 0.5)
+
+    def is_broken(self, y: Floats) -> Bools:
+        own, known = y[self.column], ~np.isnan(y[[self.column, *self.parents]]).any(axis=0)
+        tolerance = self.unit / 2 + self.error * (np.abs(own) + self.magnitude)
+        with np.errstate(invalid="ignore"):
+            return known & ~((np.abs(own - self.formula(y)) <= tolerance) & np.isfinite(own))
+
+    def written(self, codecs: Sequence[Codec]) -> str:
+        return f"{codecs[self.column].name} = {_in_units(self.formula, codecs, self.column)}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup(Rule):
+    """y = values[k] where the `parent` is keys[k]. At any other key, y comes from its margin.
+
+    The `keys` increase, and `shares` are their probabilities.
+    """
+
+    parent: int
+    keys: Floats
+    values: Floats
+    shares: Floats
+
+    @property
+    def parents(self) -> list[int]:
+        return [self.parent]
+
+    def _places(self, y: Floats) -> tuple[Ints, Bools]:
+        """Return each row's place among the keys, and whether it has a value there."""
+        places = np.searchsorted(self.keys, y[self.parent]).clip(max=len(self.keys) - 1)
+        return places, (self.keys[places] == y[self.parent]) & ~np.isnan(self.values[places])
+
+    def value(self, y: Floats, r: Floats) -> Floats:
+        places, listed = self._places(y)
+        return np.where(listed, self.values[places], np.nan)
+
+    def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
+        values, cells = self.value(y, r), self.margin.cells(0)
+        open_rows = np.isnan(values) & ~np.isnan(y[self.parent])
+        shares = cells.masses / cells.masses.sum()
+        values[open_rows] = rng.choice(cells.points, open_rows.sum(), p=shares)
+        return values
+
+    def is_broken(self, y: Floats) -> Bools:
+        return np.abs(y[self.column] - self.value(y, y[0])) > 0
+
+    def log_factor(self, y: Floats) -> Floats:
+        bases = self.margin.log_base(y[self.column])
+        kept = np.logaddexp(np.log1p(-self.chance), np.log(self.chance) + bases)
+        values = np.where(self.is_broken(y), np.log(self.chance) + bases, kept)
+        return np.where(self._places(y)[1], values, bases)
+
+    def written(self, codecs: Sequence[Codec]) -> str:
+        own, parent = codecs[self.column], codecs[self.parent]
+        if len(keys := self.keys[self.values == 1]) == 1 and own.labels in ([], [False, True]):
+            if set(self.margin.atoms) == {0, 1}:
+                return f"{own.name} = ({parent.name} is {parent.decode(keys).tolist()[0]!r})"
+        return f"{own.name} = lookup({parent.name})"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trend(Link):
+    """A close link: r = (t(y) − μ) / σ, where μ is the `formula` and log σ is `log_spread`.
+
+    μ follows its formula beyond the data. σ is held at the ends of the parents' ranges, and is then
+    widened by √(1 + Σ d²), where d is a parent's distance beyond its range in quarters of that.
+
+    Attributes
+    ----------
+    ranges
+        The least and the greatest of each parent, of shape (parents, 2).
+    logged
+        Two values between which t is the logarithm, or none if it is the identity. Outside them it
+        continues along its tangents, so that it maps the whole line onto the whole line.
+    whole
+        Whether y and r are whole numbers. Then r = y − round(μ).
+    decimals
+        Those of r, so that floating-point noise does not tell equal residuals apart.
+    """
+
+    formula: Formula
+    log_spread: Formula = Formula()
+    ranges: Floats
+    logged: Sequence[float] = ()
+    whole: bool = False
+    decimals: int = 300
+
+    @property
+    def parents(self) -> list[int]:
+        return self.formula.columns
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    @property
+    def dimension(self) -> int:
+        return len(self.formula.products) + len(self.log_spread.products)
+
+    def _location_and_scale(self, y: Floats) -> tuple[Floats, Floats]:
+        if self.whole:
+            return np.round(self.formula(y)), np.ones(y.shape[1])
+        low, high = self.ranges.T[:, :, None]
+        held = np.empty_like(y)
+        held[self.parents] = y[self.parents].clip(low, high)
+        with np.errstate(all="ignore"):
+            beyond = (y[self.parents] - held[self.parents]) / (_WIDENING * (high - low))
+            widening = np.sqrt(1 + np.square(beyond).sum(axis=0))
+        return self.formula(y), np.exp(self.log_spread(held)) * widening
+
+    def transformed(self, own: Floats) -> Floats:
+        """Return t(y)."""
+        if not self.logged:
+            return own
+        held = own.clip(*self.logged)
+        return np.log(held) + (own - held) / held
+
+    def residual(self, y: Floats) -> Floats:
+        μ, σ = self._location_and_scale(y)
+        with np.errstate(all="ignore"):
+            r = (self.transformed(y[self.column]) - μ) / σ
+            return np.round(r, self.decimals) + 0.0 if self.formula.is_plain_sum else r
+
+    def value(self, y: Floats, r: Floats) -> Floats:
+        μ, σ = self._location_and_scale(y)
+        t = μ + σ * r
+        if not self.logged:
+            return t
+        held = t.clip(*np.log(self.logged))
+        return np.exp(held) * (1 + t - held)
+
+    def log_factor(self, y: Floats) -> Floats:
+        slopes = -np.log(y[self.column].clip(*self.logged)) if self.logged else 0.0
+        return slopes - np.log(self._location_and_scale(y)[1])
+
+    def written(self, codecs: Sequence[Codec]) -> str:
+        name, names = codecs[self.column].name, [codec.name for codec in codecs]
+        if not self.logged:
+            return f"{name} ≈ {_in_units(self.formula, codecs, self.column)}"
+        if any(factor.power != LOG or factor.shift for factor in self.formula.factors):
+            return f"log({name}) ≈ {self.formula.written(names)}"
+        pairs = zip(self.formula.factors, self.formula.coefficients, strict=True)
+        powers = [replace(factor, power=power) for factor, power in pairs]
+        scale = float(f"{np.exp(self.formula.constant):.4g}")
+        return f"{name} ≈ {written_product(scale, powers, names)}"
+
+
+def _in_units(formula: Formula, codecs: Sequence[Codec], column: int) -> str:
+    """Return a formula as text, with the units of any times in it, which it takes in seconds."""
+    timed, names = codecs[column].is_time, [codec.name for codec in codecs]
+    coefficients, alike = list(formula.coefficients), True
+    for k, (factor, *others) in enumerate(formula.products):
+        if not others and (own := codecs[factor.column]).is_time != timed:
+            coefficients[k] *= 1 / DAY if timed else DAY
+            names[factor.column], alike = f"days({own.name})", False
+    coefficients = [float(number(c)) for c in coefficients]
+    constant = None
+    if timed:
+        seconds = abs(formula.constant)
+        constant = (
+            f"{number(seconds / DAY)} days"
+            if seconds >= DAY or not alike
+            else f"{number(seconds)} s"
+        )
+    return replace(formula, coefficients=coefficients).written(names, constant)
+
+
+Numeric = Relation | Trend  # The links that have a formula.

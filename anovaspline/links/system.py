@@ -1,0 +1,124 @@
+"""A table's links together: a triangular change of variables, and its inverse.
+
+The *outer* rows y hold the table's own values. In the *inner* rows z, each linked column holds its
+residual instead, and those are what Stone's form models. So
+
+    f(y) = f_inner(z) · Π_j factor_j(y),
+
+which has mass 1 because each link does, given its parents.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from anovaspline.arrays import Bools, Floats
+from anovaspline.axes.axis import Axis
+from anovaspline.data.encoding import Codec
+from anovaspline.links.link import Link, Lookup
+
+_CERTAIN = 0.999  # A level with this probability, given the lookups of it, is taken as known.
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """The `links`, parents first, with the `codecs` and `axes` of the outer columns.
+
+    The last `hidden` columns are not in the table. Each is the label behind a set of dummies.
+    """
+
+    links: Sequence[Link]
+    codecs: Sequence[Codec]
+    axes: Sequence[Axis]
+    hidden: int = 0
+
+    @cached_property
+    def of(self) -> dict[int, Link]:
+        """The link of each linked column."""
+        return {link.column: link for link in self.links}
+
+    def ancestry(self, columns: Iterable[int], known: Collection[int] = ()) -> set[int]:
+        """Return some columns and all that they follow from, short of any that are `known`."""
+        found = set(columns)
+        for link in reversed(self.links):
+            if link.column in found:
+                found.update(j for j in link.parents if j not in known)
+        return found
+
+    def stranded(self, y: Floats) -> Bools:
+        """Tell which cells are linked and observed, but have a parent that is not: (columns, n)."""
+        unknown, stranded = np.isnan(y), np.zeros(y.shape, dtype=bool)
+        for j, link in self.of.items():
+            stranded[j] = ~unknown[j] & unknown[link.parents].any(axis=0)
+        return stranded
+
+    def inner(self, y: Floats) -> Floats:
+        """Return z. A residual is unknown where its column or one of the parents is."""
+        z = y.copy()
+        for j, link in self.of.items():
+            z[j] = link.residual(y)
+        return z
+
+    def log_factors(self, y: Floats) -> dict[int, Floats]:
+        """Return each link's log factor, which is 0 where its column or a parent is unknown."""
+        unknown, factors = np.isnan(y), {}
+        for j, link in self.of.items():
+            if (lacking := unknown[[j, *link.parents]].any(axis=0)).any():
+                factors[j] = np.zeros(y.shape[1])
+                factors[j][~lacking] = link.log_factor(y[:, ~lacking])
+            else:
+                factors[j] = link.log_factor(y)
+        return factors
+
+    def log_factor(self, y: Floats) -> Floats:
+        """Return the sum of those."""
+        return sum(self.log_factors(y).values(), np.zeros(y.shape[1]))
+
+    def outer(self, z: Floats, known: Floats, rng: np.random.Generator | None = None) -> Floats:
+        """Return y, in which the linked cells that are `known` keep their values.
+
+        With `rng`, a rule that leaves some freedom is drawn from.
+        """
+        y = z.copy()
+        for j, link in self.of.items():
+            implied = link.drawn(y, z[j], rng) if rng else link.value(y, z[j])
+            y[j] = np.where(np.isnan(known[j]), implied, known[j])
+        return y
+
+    @cached_property
+    def lookups(self) -> dict[int, list[Lookup]]:
+        """The lookups of each column that has any. They share its keys."""
+        lookups: dict[int, list[Lookup]] = {}
+        for link in self.links:
+            if isinstance(link, Lookup):
+                lookups.setdefault(link.parent, []).append(link)
+        return lookups
+
+    def key_probabilities(self, parent: int, y: Floats) -> Floats:
+        """Return the probability of each key, given only each row's lookups of it: (n, keys)."""
+        first = self.lookups[parent][0]
+        logs = np.tile(np.log(first.shares), (y.shape[1], 1))
+        for link in self.lookups[parent]:
+            observed = np.flatnonzero(~np.isnan(y[link.column]))
+            values, which = np.unique(y[link.column, observed], return_inverse=True)
+            pairs = np.empty((len(y), len(values) * len(link.keys)))
+            pairs[link.column] = values.repeat(len(link.keys))
+            pairs[parent] = np.tile(link.keys, len(values))
+            table = link.log_factor(pairs).reshape(len(values), len(link.keys))
+            logs[observed] += np.maximum(table, -1e3)[which]
+        return softmax(logs, axis=1)
+
+    def deduced(self, y: Floats) -> Floats:
+        """Return the rows with each unknown key filled in, where its lookups leave no doubt."""
+        if self.lookups:
+            y = y.copy()
+        for parent, lookups in self.lookups.items():
+            observed = ~np.isnan(y[[link.column for link in lookups]]).all(axis=0)
+            rows = np.flatnonzero(np.isnan(y[parent]) & observed)
+            p = self.key_probabilities(parent, y[:, rows])
+            certain = p.max(axis=1) > _CERTAIN
+            y[parent, rows[certain]] = lookups[0].keys[p.argmax(axis=1)[certain]]
+        return y

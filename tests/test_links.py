@@ -1,0 +1,267 @@
+"""Columns that others determine."""
+
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.datasets import load_breast_cancer
+
+import anovaspline as asp
+
+
+def parts(n=2000, seed=0):
+    a, b, c = np.random.default_rng(seed).normal(size=(3, n))
+    return pd.DataFrame({"a": a, "b": 0.5 * a + b, "c": c})
+
+
+def people(n=2500, seed=0):
+    rng = np.random.default_rng(seed)
+    male = rng.random(n) < 0.5
+    height = rng.normal(163 + 13 * male, 7)
+    weight = np.exp(rng.normal(np.log(25), 0.15, n)) * (height / 100) ** 2
+    table = pd.DataFrame({"height": height, "weight": weight, "bmi": 1e4 * weight / height**2})
+    return table.round(1).assign(sex=np.where(male, "m", "f"))
+
+
+def bmi_error(table):
+    return (table.bmi - 1e4 * table.weight / table.height**2).abs()
+
+
+EXACT = {
+    "y = a + b": lambda t: t.a + t.b,
+    "y = 1.8 · a + 32": lambda t: 1.8 * t.a + 32,
+    "y = log(a)": lambda t: np.log(t.a),
+    "y = a²": lambda t: t.a**2,
+    "y = a · b": lambda t: t.a * t.b,
+    "y = 100 · b / a": lambda t: 100 * t.b / t.a,
+}
+
+
+@pytest.mark.parametrize("formula", EXACT)
+def test_an_exact_relation_is_kept_and_the_rest_fitted_as_if_alone(formula):
+    alone = parts().assign(a=lambda t: np.exp(t.a / 3))
+    table = alone.assign(y=EXACT[formula])
+    model = asp.fit(table)
+    assert model.links[["formula", "exact"]].to_numpy().tolist() == [[formula, True]]
+    drawn = model.sample(2000, seed=0)
+    np.testing.assert_allclose(drawn.y, EXACT[formula](drawn), rtol=1e-9)
+    np.testing.assert_allclose(model.logpdf(table), asp.fit(alone).logpdf(alone), atol=0.1)
+    assert model.tail_probability(table[:50].assign(y=lambda t: t.y + 0.01)).max() < 1e-6
+    np.testing.assert_allclose(model.contributions(table).sum("term"), model.logpdf(table))
+
+
+def test_whole_numbers_and_single_precision():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.integers(18, 70, 1500), "wage": rng.lognormal(3, 0.5, 1500).round(2)})
+    table = table.assign(agesq=table.age**2, lwage=np.log(table.wage).astype("float32"))
+    model = asp.fit(table)
+    assert model.links.formula.tolist() == ["agesq = age²", "lwage = log(wage)"]
+    drawn = model.sample(3000, seed=0)
+    assert (drawn.agesq == drawn.age**2).all()
+    np.testing.assert_allclose(drawn.lwage, np.log(drawn.wage), atol=1e-6)
+    assert model.marginal("agesq").pdf([1600])[0] == pytest.approx(model.marginal("age").pdf([40])[0], rel=0.01)
+
+
+def test_a_few_slips_do_not_hide_a_total():
+    table = parts().round(2).assign(total=lambda t: t.a + t.b)
+    table.loc[:9, "total"] += 3
+    model = asp.fit(table)
+    assert model.links.formula.tolist() == ["total = a + b"]
+    assert np.isfinite(model.logpdf(table)).all()
+    assert (model.tail_probability(table[:10]) < 1e-3).all()
+
+
+def test_height_weight_and_bmi():
+    model = asp.fit(people().drop(columns="sex"))
+    assert model.links.formula.tolist() == ["bmi ≈ 10000 · weight / height²"]
+    assert model.logpdf(people(seed=1)).mean() > -6.2
+    drawn = asp.fit(people()).sample(20_000, seed=0)
+    assert (bmi_error(drawn) > 0.3).mean() < 0.01
+    assert drawn.groupby("sex").height.mean().diff()["m"] == pytest.approx(13, abs=0.7)
+
+
+def test_shares_of_a_whole():
+    table = pd.DataFrame(np.random.default_rng(0).dirichlet([2, 1, 1], 3000).round(3), columns=[*"abc"])
+    drawn = asp.fit(table).sample(20_000, seed=0)
+    assert drawn.sum(axis=1).std() < 0.002
+    assert drawn.min().min() >= 0
+    np.testing.assert_allclose(drawn.mean(), table.mean(), atol=0.01)
+
+
+def test_stays_do_not_end_before_they_start():
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(1095, size=3000), "D")
+    table = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(rng.geometric(0.25, 3000), "D")})
+    days = asp.fit(table).sample(20_000, seed=0).pipe(lambda t: (t.end - t.start).dt.days)
+    assert (days < 1).mean() < 0.005
+    assert days.mean() == pytest.approx(4, abs=0.2)
+
+
+@pytest.mark.parametrize(("levels", "dtype"), [(5, int), (6, bool), (6, float)])
+def test_dummies_of_one_label(levels, dtype):
+    rng = np.random.default_rng(0)
+    label = rng.integers(levels, size=2000)
+    table = pd.get_dummies(label, prefix="kind", dtype=dtype).assign(x=label + rng.normal(size=2000))
+    model = asp.fit(table)
+    drawn = model.sample(10_000, seed=0)
+    assert list(drawn) == list(table)
+    assert (drawn.filter(like="kind").sum(axis=1) == 1).all()
+    assert drawn.x[drawn.kind_3 == 1].mean() == pytest.approx(3, abs=0.15)
+    assert model.marginal("kind_1").pdf([0, 1]) == pytest.approx([1 - 1 / levels, 1 / levels], abs=0.03)
+
+
+@pytest.mark.parametrize("regions", [5, 20])
+def test_towns_stay_in_their_regions(regions):
+    town = np.random.default_rng(0).integers(200, size=5000)
+    table = pd.DataFrame({"region": [f"r{k % regions}" for k in town], "town": [f"t{k}" for k in town]})
+    model = asp.fit(table)
+    drawn = model.sample(5000, seed=0)
+    assert (drawn.town.str[1:].astype(int) % regions == drawn.region.str[1:].astype(int)).all()
+    shares = table.region.value_counts(normalize=True)
+    np.testing.assert_allclose(model.marginal("region").pdf(shares.index), shares, rtol=0.03)
+    towns = model.condition({"region": "r1"}).sample(200, seed=0).town
+    assert (towns.str[1:].astype(int) % regions == 1).all()
+
+
+def test_a_very_thin_ridge():
+    a, z = np.random.default_rng(0).normal(size=(2, 7000))
+    table = pd.DataFrame({"a": a, "b": a + 0.001 * z})
+    truth = stats.norm.logpdf(a) + stats.norm.logpdf(z) - np.log(0.001)
+    assert np.mean(truth[2000:] - asp.fit(table[:2000]).logpdf(table[2000:])) < 0.05
+
+
+def test_a_loose_pair_and_a_chain_get_no_link():
+    a, z = np.random.default_rng(0).normal(size=(2, 2000))
+    assert asp.fit({"a": a, "b": a + 0.1 * z}).links.empty
+    assert asp.fit(parts()).links.empty
+
+
+def test_a_conditional_fit_follows_its_trend_and_widens():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 2000)
+    model = asp.fit({"x": x, "y": 2 * x + rng.normal(size=2000)}, given=["x"])
+    (low, high), inside, far = model.quantile("y", [0.05, 0.95], {"x": [12.0, 5.0, 20.0]})
+    assert stats.norm.cdf(high - 24) - stats.norm.cdf(low - 24) > 0.8
+    assert np.ptp(inside) == pytest.approx(3.29, abs=0.25)
+    assert np.ptp(inside) < high - low < np.ptp(far)
+    assert model.condition({"x": 12.0}).mean()["y"] == pytest.approx(24, abs=0.3)
+
+
+def test_no_ordinary_row_has_an_absurd_conditional_score():
+    table = load_breast_cancer(as_frame=True).data.sample(frac=1, random_state=0)
+    model = asp.fit(table[:426], given=table.columns.drop("mean perimeter"))
+    assert model.logpdf(table[426:]).min() > -30
+
+
+@pytest.fixture(scope="module", params=[0.0, 0.05])
+def gaussian(request):
+    """A linked model of a Gaussian, with the true covariance of a, b, c and y."""
+    noise, table = request.param, parts(40_000)
+    table["y"] = table.a + table.b + noise * np.random.default_rng(1).normal(size=len(table))
+    A = np.array([[1, 0, 0, 0], [0.5, 1, 0, 0], [0, 0, 1, 0], [1.5, 1, 0, noise]])
+    model = asp.fit(table)
+    assert model.links.column.tolist() == ["y"]
+    return model, pd.DataFrame(A @ A.T, [*"abcy"], [*"abcy"]), table[:300]
+
+
+@pytest.mark.parametrize("names", ["y", "ay", "by", "acy", "ab"])
+def test_marginals_match_the_closed_form(gaussian, names):
+    model, Σ, rows = gaussian
+    names = list(names)
+    truth = stats.multivariate_normal(cov=Σ.loc[names, names]).logpdf(rows[names])
+    assert np.abs(model.marginal(names).logpdf(rows[names]) - truth).mean() < 0.02
+
+
+def test_conditionals_match_the_closed_form(gaussian):
+    model, Σ, _ = gaussian
+    slope = Σ.a.y / Σ.y.y
+    truth = stats.norm(slope * 1.5, np.sqrt(1 - slope * Σ.a.y))
+    a, x = model.condition({"y": 1.5}).marginal("a"), truth.ppf(np.linspace(0.05, 0.95, 10))
+    assert np.abs(a.logpdf(x) - truth.logpdf(x)).mean() < 0.02
+    np.testing.assert_allclose(a.cdf(x), truth.cdf(x), atol=0.01)
+    assert stats.kstest(a.sample(2000, seed=0).a, truth.cdf).pvalue > 0.001
+    np.testing.assert_allclose(model.cov(), Σ, atol=0.07)
+    rows = pd.DataFrame({"a": [np.nan], "b": np.nan, "c": 0.0, "y": 1.5})
+    assert model.quantile("a", [0.5], rows)[0, 0] == pytest.approx(truth.mean(), abs=0.06)
+    assert model.marginal("y").entropy() == pytest.approx(stats.norm(0, Σ.y.y**0.5).entropy(), abs=0.03)
+
+
+def test_both_roots_of_a_square_count():
+    table = parts(20_000)[["a"]].assign(y=lambda t: t.a**2)
+    model, y = asp.fit(table), np.array([0.25, 1, 3])
+    np.testing.assert_allclose(model.marginal("y").logpdf(y), stats.chi2.logpdf(y, 1), atol=0.03)
+    assert (model.condition({"y": 1.0}).sample(500, seed=0).a > 0).mean() == pytest.approx(0.5, abs=0.1)
+
+
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.floats(0.5, 2), st.floats(0.005, 0.02), st.booleans())
+def test_the_mass_is_one(power, noise, logged):
+    """By importance sampling from a wide density about the true curve."""
+    rng = np.random.default_rng(0)
+
+    def rows(u, e):
+        x = np.exp(u / 4)
+        return pd.DataFrame({"x": x, "y": x**power * np.exp(noise * e) if logged else 3 * x + noise * e / 4})
+
+    model = asp.fit(rows(*rng.normal(size=(2, 1500))), links={"y": "x"})
+    u, e = stats.t(5).rvs((2, 200_000), random_state=rng).clip(-40, 40)
+    wide = rows(u, e)
+    jacobian = wide.x / 4 * noise * (wide.y if logged else 1 / 4)
+    mass = model.pdf(wide) * jacobian / stats.t(5).pdf(u) / stats.t(5).pdf(e)
+    assert mass.mean() == pytest.approx(1, abs=0.005)
+
+
+def test_incomplete_rows_are_fitted_scored_and_filled():
+    table = people(4000)
+    holed = table.mask(np.random.default_rng(0).random(table.shape) < 0.15)
+    model = asp.fit(holed)
+    assert model.links.column.tolist() == ["bmi"]
+    fresh = people(seed=1)
+    assert model.logpdf(fresh).mean() > asp.fit(table).logpdf(fresh).mean() - 0.05
+    assert np.isfinite(model.logpdf(holed[:500])).all()
+    for how in ("draw", "best"):
+        assert (bmi_error(model.impute(holed[:500], 0, how=how)) < 0.5).mean() > 0.97
+    np.testing.assert_allclose(model.sample(9000, seed=0, gaps=True).isna().mean(), 0.15, atol=0.03)
+
+
+def test_saving_pickling_and_dask(tmp_path):
+    table = people().assign(male=lambda t: t.sex == "m", cm=lambda t: 10 * t.height)
+    model = asp.fit(table)
+    assert len(model.links) == 3
+    model.save(tmp_path / "model.nc")
+    for other in (asp.load(tmp_path / "model.nc"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(other.logpdf(table), model.logpdf(table))
+        pd.testing.assert_frame_equal(other.links, model.links)
+    chunked = asp.fit(dd.from_pandas(table, npartitions=3))
+    np.testing.assert_allclose(chunked.logpdf(table), model.logpdf(table), atol=1e-6)
+    assert model.loglik == pytest.approx(model.logpdf(table).sum(), abs=1)
+
+
+def test_links_explain_themselves(tmp_path):
+    model = asp.fit(people())
+    (formula,) = model.links.formula
+    model.report(tmp_path / "page.html")
+    assert formula in (tmp_path / "page.html").read_text("utf-8")
+    assert formula in repr(model)
+    assert model.summary().loc["link(bmi)", "kind"] == formula
+    assert set(model.graph().query("link == @formula").source) == {"height", "weight"}
+    assert model.component("bmi").dims == ("bmi_residual",)
+    assert (model.check(people(seed=1)).nats < 0.05).all()
+
+
+def test_links_can_be_stated_or_switched_off():
+    table = parts().assign(y=lambda t: t.a + t.b)
+    with pytest.raises(asp.DataError, match="exact linear function"):
+        asp.fit(table, links=False)
+    with pytest.raises(asp.DataError, match="exact linear function"):
+        asp.fit(table, terms=2)
+    assert asp.fit(table, links={"b": ["a", "y"]}).links.formula.tolist() == ["b = y − a"]
+    with pytest.raises(asp.DataError, match="circle"):
+        asp.fit(table, links={"a": "b", "b": "a"})
+    with pytest.raises(asp.DataError, match="'c' has no link"):
+        asp.fit(table, links={"c": "a"})
