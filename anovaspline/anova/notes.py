@@ -70,12 +70,19 @@ def notes_on(
             "Where several columns of many labels shift one number, their effects may be "
             f"underestimated here. given={[plan.names[j] for j in rivals]} fits them in full."
         )
-    if refused := sorted(state.refused - estimate.space.ranks.keys()):
-        examples = ", ".join(map(plan.label, refused[:3]))
-        notes.append(
-            f"The budget, not the data, stopped the search: {len(refused)} more "
-            f"term{'s' * (len(refused) > 1)} would have helped, such as {examples}."
+    if shortfalls := state.shortfalls:
+        worthiest = ", ".join(
+            f"{plan.label(s)} ({nats:.2g})" for s, nats in list(shortfalls.items())[:3]
         )
+        count, stated = len(shortfalls), any(len(s) > 1 for s in plan.include)
+        notes.append(
+            f"The budget, not the data, stopped the search: {count} more term{'s' * (count > 1)} "
+            f"would have gained about {sum(shortfalls.values()):.2g} nats a row, led by {worthiest}."
+            + " The stated terms took some of that room."
+            * stated
+        )
+        if stated:
+            _log.warning(notes[-1])
     return tuple(notes)
 
 

@@ -49,6 +49,8 @@ class Diagnostics:
         What the fit did that its user should know.
     left_out
         The reason for each of the table's columns that was not modelled, such as a key.
+    shortfall
+        About the nats per row that the terms refused for their cost would have gained.
     """
 
     converged: bool
@@ -59,6 +61,7 @@ class Diagnostics:
     dropped_rows: int
     notes: tuple[str, ...]
     left_out: dict[str, str] = field(default_factory=dict)
+    shortfall: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

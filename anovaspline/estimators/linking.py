@@ -83,7 +83,12 @@ def with_residuals(
         )
     rows = table.rows.derived([column.codec for column in columns], partial(_inner_rows, links))
     mains = [(j,) for j in range(len(plan.names), len(names))]
-    plan = replace(plan, names=names, include=[*plan.include, *mains], layout=plan.layout)
+    plan = replace(
+        plan,
+        names=names,
+        include=[*plan.include, *mains],
+        has_residuals=not all(link.is_exact for link in links.links),
+    )
     return columns, replace(table, rows=rows, sample=sample, ranges=ranges), plan
 
 

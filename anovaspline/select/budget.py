@@ -16,6 +16,9 @@ _CLIQUE_CELLS = 1_500_000  # A pass over a clique of this size takes a few milli
 _CELLS_PER_ROW = 600  # A small table deserves a quick answer, and gains little from a wide clique.
 # The coefficients in a clique: with one clique, with very many, and at the least with few rows.
 _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
+# A residual depends a little on many columns. Without room of its own, its terms crowd out those of
+# the core, which then scores 0.06 nats a row less than it does alone on two benchmark tables.
+_WITH_RESIDUALS = 2
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
 MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
 
@@ -38,7 +41,10 @@ class Budget:
             np.clip(_CELLS_PER_ROW * problem.n, _CLIQUE_CELLS / 5, _CLIQUE_CELLS)
         )
         share = max(len(self.nodes) - 3, 1) ** -0.5  # A chain of cliques of four has p − 3 of them.
-        limit = int(min(max(_ONE_CLIQUE * share, _MANY_CLIQUES), _FEW_ROWS + problem.n * share))
+        most = max(_ONE_CLIQUE * share, _MANY_CLIQUES) * (
+            _WITH_RESIDUALS if problem.has_residuals else 1
+        )
+        limit = int(min(most, _FEW_ROWS + problem.n * share))
         if self.rows > 1:  # A conditional fit's Hessian is a sum over its rows.
             limit = min(limit, _ONE_CLIQUE // 2)
         self.limit = limit if self.exact else MONTE_CARLO_DIMENSION

@@ -37,6 +37,9 @@ _TRIPLE_WORTH = 0.003
 _KEEP = 0.7
 # A grouped term's gain rests on approximate variances, and may be off by so many nats for each edf.
 _GROUPED_DOUBT = 0.1
+# A refused pair of so many nats per row may replace one that is worth this many times less. Each
+# trial plans a junction tree, so a round tries only its best few refusals, against a few rivals.
+_EXCHANGE_WORTH, _EXCHANGE_RATIO, _EXCHANGES, _RIVALS = 0.01, 2, 4, 8
 
 
 @dataclass(frozen=True)
@@ -167,11 +170,11 @@ def extended(
     """
     space, modelled = state.estimate.space, state.estimate.sizes.keys()
     ranks, gains, prices = dict(space.ranks), dict(state.gains), dict(state.prices)
-    budget, refused = Budget(state.problem, state.estimate, ranks), set(state.refused)
+    budget, refused = Budget(state.problem, state.estimate, ranks), dict(state.refused)
     forest = DisjointSet(range(len(space.axes))) if len(state.path) == 1 else None
     # With few modelled columns, every term shares one of them.
     quota = max(_TERMS_PER_COLUMN, len(space.axes) // len(modelled) // 2)
-    taken, best = Counter[int](), 0.0
+    taken, best, exchanges = Counter[int](), 0.0, _EXCHANGES
     for score in _scores(state, residuals, triples):
         # Each term that enters lowers the price of the next, as in a step-down test.
         s, offer = score.term, _offer(state, score, ranks)
@@ -191,11 +194,66 @@ def extended(
         ):
             continue
         if not budget.admit(ranks, new):
-            refused.add(s)
-            continue
+            exchanges -= 1
+            if exchanges < 0 or not (exchanged := _in_exchange(state, ranks, new, offer.gain)):
+                refused[s] = offer.gain / state.problem.n
+                continue
+            given_up, ranks, budget = exchanged
+            refused[given_up] = state.worth(given_up, space.ranks) / state.problem.n
         ranks |= new
         best = max(best, offer.gain)
         taken.update(s)
         gains |= dict.fromkeys(new, offer.gain)
         prices |= dict.fromkeys(new, 0.0) | {s: offer.price}
-    return replace(state, gains=gains, prices=prices, refused=frozenset(refused)), ranks
+    return replace(state, gains=gains, prices=prices, refused=refused), ranks
+
+
+def _in_exchange(
+    state: State, ranks: dict[Subset, Ranks], new: dict[Subset, Ranks], gain: float
+) -> tuple[Subset, dict[Subset, Ranks], Budget] | None:
+    """Find a far weaker pair that would make room for a `new` one, which promises this `gain`.
+
+    Return it, the ranks without it, and the budget with the new pair in its place.
+    """
+    term, fitted = list(new)[-1], state.estimate.space.ranks
+    if len(term) > 2 or gain < _EXCHANGE_WORTH * state.problem.n:
+        return None
+    near = {*term, *state.estimate.space.neighbours(term)}
+    rivals = [
+        s
+        for s in fitted
+        if len(s) == 2 and s in ranks and s not in state.plan.include and near >= set(s)
+    ]
+    worth = {
+        s: state.worth(s, fitted)
+        for s in rivals
+        if not any(set(s) < set(t) for t in ranks.keys() - fitted.keys())
+    }
+    for pair in sorted(worth, key=lambda s: (worth[s], s))[:_RIVALS]:
+        if _EXCHANGE_RATIO * worth[pair] > gain:
+            break
+        fewer = {s: shape for s, shape in ranks.items() if not set(pair) <= set(s)}
+        if (budget := Budget(state.problem, state.estimate, fewer)).admit(fewer, new):
+            return pair, fewer, budget
+    return None
+
+
+def reassessed(state: State, residuals: Residuals) -> State:
+    """Return the state with its refused terms tested again, now that others may have done their work.
+
+    Rivals for a column often explain the same dependence, so a term that shares columns with k
+    worthier ones counts for 1 / (k + 1) of its gain.
+    """
+    present, n = residuals.space.ranks, state.problem.n
+    terms = [s for s in state.shortfalls if s not in present][
+        : _PAIRS_TESTED * len(state.plan.names)
+    ]
+    gains = dict.fromkeys(terms, 0.0)
+    for score in _tests(residuals, terms):
+        offer = _offer(state, score, present)
+        gains[score.term] = max(gains[score.term], offer.gain * offer.pays / n)
+    taken = Counter[int]()
+    for s in sorted(gains, key=lambda s: (-gains[s], s)):
+        gains[s] /= 1 + max(taken[j] for j in s)
+        taken.update(s)
+    return replace(state, refused=gains)

@@ -66,7 +66,7 @@ def _without_weakest(
     worth more than the last round gained, this round is given up instead.
     """
     terms, old = estimate.space.ranks, before.space.ranks
-    worth = {p: sum(state.gains.get(s, 0) for s in terms if set(p) <= set(s)) for p in savings}
+    worth = {pair: state.worth(pair, terms) for pair in savings}
     pair = min(savings, key=lambda s: (s in old, worth[s] / savings[s]))
     last_gain = np.ptp([reached.loglik for reached in state.path[-2:]])
     if pair in old and worth[pair] > last_gain and not terms.items() <= old.items():
@@ -74,7 +74,9 @@ def _without_weakest(
     θ = 0 * before.θ if pair in old else before.θ
     start = replace(before, θ=θ, sizes=estimate.sizes, iterations=estimate.iterations)
     kept = {s: ranks for s, ranks in terms.items() if not set(pair) <= set(s)}
-    return replace(state, estimate=start, refused=state.refused | {pair}).with_ranks(kept)
+    return replace(
+        state, estimate=start, refused={**state.refused, pair: worth[pair] / state.problem.n}
+    ).with_ranks(kept)
 
 
 def _coarsened(estimate: Estimate, columns: Iterable[int]) -> Estimate:

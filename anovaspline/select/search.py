@@ -50,10 +50,10 @@ def search(state: State, sample: Sample) -> State:
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)
         unchanged = ranks == maximum.estimate.space.ranks and (order < 3 or k >= _PAIR_ROUNDS)
-        del residuals, maximum  # They hold the largest arrays of a fit.
         k += 1
         if unchanged or k >= problem.integration.rounds:
-            return state
+            return moves.reassessed(state, residuals)
+        del residuals, maximum  # They hold the largest arrays of a fit.
 
 
 def _last_gain(state: State) -> float:

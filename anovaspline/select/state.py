@@ -33,6 +33,7 @@ class Plan:
     integration: str = "auto"
     left_out: Mapping[str, str] = field(default_factory=dict)
     layout: Sequence[str] = ()
+    has_residuals: bool = False
 
     def without(self, reasons: Mapping[str, str]) -> "Plan":
         """Return the plan without the columns for which there are `reasons`."""
@@ -99,7 +100,8 @@ class State:
     gains, prices
         The nats that each term is thought to gain, and those that it paid to enter.
     refused
-        Terms that the data called for and the budget kept out.
+        Terms that the data called for and the budget kept out, with the nats per row that each
+        is thought to be worth.
     """
 
     plan: Plan
@@ -109,7 +111,19 @@ class State:
     path: tuple[Round, ...] = ()
     gains: Mapping[Subset, float] = field(default_factory=dict)
     prices: Mapping[Subset, float] = field(default_factory=dict)
-    refused: frozenset[Subset] = frozenset()
+    refused: Mapping[Subset, float] = field(default_factory=dict)
+
+    @property
+    def shortfalls(self) -> dict[Subset, float]:
+        """The refused terms that the estimate lacks and would gain from, the worthiest first."""
+        absent = [
+            s for s in self.refused if s not in self.estimate.space.ranks and self.refused[s] > 0
+        ]
+        return {s: self.refused[s] for s in sorted(absent, key=lambda s: (-self.refused[s], s))}
+
+    def worth(self, pair: Subset, terms: Iterable[Subset]) -> float:
+        """Return the nats that a pair is thought to gain, with those of the `terms` that hold it."""
+        return sum(self.gains.get(s, 0.0) for s in terms if set(pair) <= set(s))
 
     def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "State":
         """Return the state whose estimate has these terms."""

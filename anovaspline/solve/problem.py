@@ -124,6 +124,8 @@ class Problem:
         Every column at a few of the rows, at which the quadrature rules are checked.
     tick
         Called at each step, with a few words on the state of the fit.
+    has_residuals
+        Whether some columns are the residuals of trends, which a search gives room of their own.
     """
 
     likelihood: Likelihood
@@ -131,6 +133,7 @@ class Problem:
     integration: Integration
     probes: Mapping[int, Features] = field(default_factory=dict)
     tick: Callable[[str], None] = lambda _: None
+    has_residuals: bool = False
 
     @property
     def n(self) -> float:

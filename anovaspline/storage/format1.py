@@ -82,7 +82,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "kernel_pieces": coverage["pieces"],
         "has_importances": record["importances"] is not None,
         "selection": record["selection"],
-        "diagnostics": record["diagnostics"],
+        "diagnostics": record["diagnostics"] | {"shortfall": 0.0},
         "left_out": {},
         "censored": {},
         "links": None,

@@ -95,7 +95,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "wald": (Wald, "statistic df divergence"),
     "diagnostics": (
         Diagnostics,
-        "converged iterations identifiable normalizer_error method dropped_rows notes",
+        "converged iterations identifiable normalizer_error method dropped_rows notes shortfall",
     ),
 }
 _TYPES = {cls: name for name, (cls, _) in _NODES.items()}

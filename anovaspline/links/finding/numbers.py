@@ -26,7 +26,7 @@ _CHOOSING_ROWS, _FITTING_ROWS = 1024, 8192  # A close relation shows in a few hu
 EXCEPTIONS = 0.02  # The share of the rows that may break an exact relation, as slips of typing do.
 _DOUBLE, _SINGLE = 1e-11, 2e-6  # The relative error of a formula in double and in single precision.
 _FLOOR = 0.01  # Of a column's least positive value: its logarithm and its powers stop there.
-_TIGHT = (
+NEARLY_EXACT = (
     0.15  # Only a regression that leaves less of the standard deviation is tested for exactness.
 )
 _COARSEST = 0.5  # A column that is rounded to more of its standard deviation agrees by chance.
@@ -41,12 +41,15 @@ class NumberLinks:
         self.columns, self.sample = columns, sample
         self.y, w = sample.y[:, :_FITTING_ROWS], sample.weights[:_FITTING_ROWS]
         self.w, self.few = w / w.mean(), slice(_CHOOSING_ROWS)
+        self.least = dict(
+            zip(numbers, np.nanmin(sample.y[list(numbers)], axis=1).tolist(), strict=True)
+        )
         self.factors = [factor for j in numbers for factor in self._factors(j)]
         self.owners = np.array([factor.column for factor in self.factors])
         self.sums = Regressors(
             np.array([self._where_defined(f) for f in self.factors]), self.w[self.few]
         )
-        self.numbers = np.array(numbers)
+        self.numbers, self.total = np.array(numbers), np.array([*map(self._is_total, self.factors)])
         with np.errstate(divide="ignore"):
             self.products = Regressors(np.log(np.abs(self.y[numbers, self.few])), self.w[self.few])
 
@@ -56,10 +59,10 @@ class NumberLinks:
         y = self.sample.y[j]
         if self.columns[j].codec.is_time or len(np.unique(y[self.few])) < 4:
             return
-        yield Factor(j, 2.0, floor=0.0 if np.nanmin(y) >= 0 else -math.inf)
-        if np.nanmin(y) >= 0:
+        yield Factor(j, 2.0, floor=0.0 if self.least[j] >= 0 else -math.inf)
+        if self.least[j] >= 0:
             yield Factor(j, LOG, floor=self._floor(j))
-            if np.nanmin(y) == 0:
+            if self.least[j] == 0:
                 yield Factor(j, LOG, 1.0, _FLOOR)
 
     def _floor(self, j: int) -> float:
@@ -74,24 +77,33 @@ class NumberLinks:
 
     def _is_total(self, factor: Factor) -> bool:
         """Tell whether a factor is defined in every row that has its column."""
-        return factor.power != LOG or bool(
-            np.nanmin(self.sample.y[factor.column]) + factor.shift > 0
-        )
+        return factor.power != LOG or self.least[factor.column] + factor.shift > 0
 
     def unexplained(self) -> dict[int, float]:
         """Return about the least share of each column's spread that all the others leave.
 
-        That is from one inverse of a correlation matrix. With gaps or few rows it is 0.
+        That is from the inverse of a correlation matrix, without the rows that lie furthest out.
+        With gaps or few rows it is 0.
         """
-        total = np.array([self._is_total(factor) for factor in self.factors])
-        Z, owners = self.sums.Z[total], self.owners[total]
-        if not self.sums.seen[total].all() or Z.shape[1] < 1.5 * len(Z):
+        Z, owners = self.sums.Z[self.total], self.owners[self.total]
+        if not self.sums.seen[self.total].all() or Z.shape[1] < 1.5 * len(Z):
             return dict.fromkeys(self.numbers.tolist(), 0.0)
-        P, shares = np.linalg.inv(Z @ Z.T / Z.shape[1] + 1e-9 * np.eye(len(Z))), {}
+        ridge = 1e-9 * np.eye(len(Z))
+        distances = np.einsum("ki,ki->i", Z, np.linalg.solve(Z @ Z.T / Z.shape[1] + ridge, Z))
+        Z = Z[:, distances <= np.quantile(distances, 1 - 2 * EXCEPTIONS)]
+        Σ = np.cov(Z) + ridge
+        P, shares = np.linalg.inv(Σ), {}
         for j in self.numbers.tolist():
             own = np.flatnonzero(owners == j)
-            shares[j] = math.sqrt(np.abs(np.diag(np.linalg.inv(P[np.ix_(own, own)]))).min())
+            variances = np.diag(np.linalg.inv(P[np.ix_(own, own)])) / np.diag(Σ)[own]
+            shares[j] = math.sqrt(np.abs(variances).min())
         return shares
+
+    def closest(self, j: int, parents: Sequence[int]) -> int:
+        """Return the parent that is most correlated with column j, on any of their scales."""
+        theirs = np.isin(self.owners, parents)
+        correlations = np.abs(self.sums.Z[theirs] @ self.sums.Z[self.owners == j].T).max(axis=1)
+        return int(self.owners[theirs][correlations.argmax()])
 
     def _sum(self, t: Floats, allowed: Bools, rounds: int) -> list[Product]:
         return [(self.factors[k],) for k in sorted(self.sums.select(t[self.few], allowed, rounds))]
@@ -112,11 +124,15 @@ class NumberLinks:
         chosen = sorted(self.numbers[chosen].tolist())
         with np.errstate(divide="ignore"):
             fit = regress(np.log(np.abs(self.y[chosen])), t, self.w, _FULL)
-        if not chosen or not fit or (left := fit.scale / (t[fit.rows].std() + 1e-300)) > _TIGHT:
+        if (
+            not chosen
+            or not fit
+            or (left := fit.scale / (t[fit.rows].std() + 1e-300)) > NEARLY_EXACT
+        ):
             return []
         factors = []
         for k, power in zip(chosen, rounded(fit, 4, 1e-9 + 4 * left**2)[1:].tolist(), strict=True):
-            positive = np.nanmin(self.sample.y[k]) >= 0
+            positive = self.least[k] >= 0
             if (power % 1 and not positive) or (power % 0.5 and left > 1e-3):
                 return []
             floor = -math.inf if power == 1 or not positive else self._floor(k) * (power < 0)
@@ -143,10 +159,9 @@ class NumberLinks:
         of the spread that one may leave is `None`, or clearly cannot be reached.
         """
         y, allowed = self.y[j], np.isin(self.owners, list(parents))
-        total = allowed & [self._is_total(factor) for factor in self.factors]
-        forms = [self._sum(y, allowed, 0), self._sum(y, total, _QUICK)]
-        if not any(forms):
-            return None
+        total = allowed & self.total
+        forms = [self._sum(y, total, _QUICK)]
+        forms.append(self._sum(y, allowed, 0))
         if not self.columns[j].codec.is_time:
             forms.append(self._monomial(j, parents))
         fits = [
@@ -166,7 +181,7 @@ class NumberLinks:
             if all(self._is_total(f) for p in form for f in p)
         ]
         whole = isinstance(self.columns[j].codec.kind, Discrete)
-        if np.nanmin(self.sample.y[j]) > 0 and not (whole or self.columns[j].codec.is_time):
+        if self.least[j] > 0 and not (whole or self.columns[j].codec.is_time):
             form = tuple(self._sum(np.log(y), total, _QUICK))
             if fit := self._fitted(np.log(y), form):
                 ends = self._floor(j), float(np.nanmax(self.sample.y[j]))
@@ -178,7 +193,7 @@ class NumberLinks:
         """Return the exact relation of this form, if nearly every row of the sample keeps it."""
         column, y = self.columns[j], self.sample.y
         spread = self.y[j, fit.rows].std()
-        if not fit.scale < _TIGHT * spread:
+        if not fit.scale < NEARLY_EXACT * spread:
             return None
         whole, precision = isinstance(column.codec.kind, Discrete), column.codec.precision
         unit = 1.0 if whole else float(precision.units[0]) if precision else 0.0

@@ -14,7 +14,7 @@ from anovaspline.data.kinds import Continuous, Discrete, Periodic
 from anovaspline.data.sample import Sample
 from anovaspline.errors import DataError
 from anovaspline.links.finding.labels import dummy_sets, hidden_label, is_flag, lookup, lookups
-from anovaspline.links.finding.numbers import EXCEPTIONS, NumberLinks
+from anovaspline.links.finding.numbers import EXCEPTIONS, NEARLY_EXACT, NumberLinks
 from anovaspline.links.link import Link, Numeric, Relation
 
 # The most of its spread that a trend may leave. A pair of splines follows one parent down to the
@@ -23,7 +23,8 @@ from anovaspline.links.link import Link, Numeric, Relation
 _ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.35
 _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
 _TIGHT = 0.06  # A relation that leaves less is a law, and any of its columns can be the linked one.
-_SCREENED = 2  # Outliers may hide a relation from least squares, up to this multiple of its share.
+_SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
+_OTHER_PARENTS = 0.1  # Nats per row. Parents that add less to the closest do not make it several.
 _MOST_STRANDED = 0.05  # The share of the rows in which a loose trend may leave its cell unused.
 _MOST_KEYS = 50  # A number with more values than this is no key.
 
@@ -103,7 +104,8 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
     """Return the links among numbers in the order in which they were taken out."""
     loosest = _GIVEN_PARENTS if scope.given else _SEVERAL_PARENTS
     unexplained, remaining = finder.unexplained(), set(scope.parents)
-    stale = [j for j in scope.children if unexplained[j] < _SCREENED * loosest]
+    screen = _SCREENED * (loosest if scope.given or len(remaining) > 2 else NEARLY_EXACT)
+    stale = [j for j in scope.children if unexplained[j] < screen]
     offers: dict[int, Numeric] = {}
     taken = []
     while True:
@@ -117,6 +119,10 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
         if not offers:
             return taken
         best = max(offers.values(), key=lambda link: (link.is_exact, link.gain))
+        if _is_a_pair(best, finder, scope):
+            del offers[best.column]
+            stale = []
+            continue
         if best.is_exact or best.left < _TIGHT:
             members = {best.column, *best.parents}
             rivals = [
@@ -142,6 +148,14 @@ def _naturalness(link: Numeric, sample: Sample) -> tuple[int, int, int]:
     positive = np.nanmin(sample.y[link.column]) >= 0
     roots = sum(factor.power % 1 > 0 for factor in link.formula.factors)
     return -(int(len(signs) > 1 and positive) + roots), -len(link.formula.products), link.column
+
+
+def _is_a_pair(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
+    """Tell whether a trend is nearly all that of one parent, and loose enough for a pair term."""
+    if link.is_exact or link.left < _ONE_PARENT or not set(scope.given).isdisjoint(link.parents):
+        return False
+    alone = finder.best(link.column, [finder.closest(link.column, link.parents)], 1.0)
+    return alone is not None and link.gain - alone.gain < _OTHER_PARENTS
 
 
 def _is_worthy(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
