@@ -19,11 +19,11 @@ from anovaspline.links.link import Trend
 from anovaspline.links.recording import recorded
 from anovaspline.links.system import Links
 
-_ERROR = 0.005  # The standard error at which a stranded row's log density stops being refined.
+_ERROR = 0.01  # The standard error at which a stranded row's log density stops being refined.
 # A row starts with so many copies, and each refinement multiplies them by the next number.
 _FIRST_COPIES, _GROWTH = 128, 4
 # One refinement makes at most so many copies in all, which takes about a second, and of one row.
-_BUDGET, _MOST_COPIES = 1 << 21, 1 << 18
+_BUDGET, _MOST_COPIES = 1 << 20, 1 << 18
 _PATTERN_COPIES = 1 << 13  # Each pattern of gaps costs about as much as so many copies.
 _RANKING_COPIES = 16
 _COPIES_PER_DRAW = 8  # Effective copies for each draw, so that few of the draws are the same copy.

@@ -83,6 +83,12 @@ def with_residuals(
         )
     rows = table.rows.derived([column.codec for column in columns], partial(_inner_rows, links))
     mains = [(j,) for j in range(len(plan.names), len(names))]
+    # A hidden label takes the smoothing of its first dummy.
+    own, smoothing = (
+        [*range(len(plan.names)), *(links.lookups[j][0].column for (j,) in mains)],
+        plan.smoothing,
+    )
+    plan = replace(plan, smoothing=lambda s: smoothing(tuple(sorted(own[j] for j in s))))
     plan = replace(
         plan,
         names=names,

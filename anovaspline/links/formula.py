@@ -14,7 +14,7 @@ _RAISED = {1.0: "", 2.0: "²", 3.0: "³"}
 
 @dataclass(frozen=True)
 class Factor:
-    """(x + `shift`) to a `power`, where x is a `column`.
+    """(x + `shift`) to a `power`, where x is a `column`, or in a spread its `absolute` value.
 
     The base is held at or above a `floor` far below the data, so that every row has a value.
     """
@@ -23,10 +23,12 @@ class Factor:
     power: float = 1.0
     shift: float = 0.0
     floor: float = -math.inf
+    absolute: bool = False
 
     def __call__(self, y: Floats) -> Floats:
         """Return the factor at the rows y, of shape (columns, n)."""
-        base = np.maximum(y[self.column] + self.shift, self.floor)
+        x = np.abs(y[self.column]) if self.absolute else y[self.column]
+        base = np.maximum(x + self.shift, self.floor)
         with np.errstate(all="ignore"):
             return np.log(base) if self.power == LOG else base**self.power
 
@@ -78,6 +80,12 @@ class Formula:
         """Whether it only adds and subtracts columns."""
         plain = len(self.factors) == len(self.products) and {f.power for f in self.factors} == {1}
         return plain and {abs(c) for c in self.coefficients} == {1}
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it reads as a law: one product, or distinct columns with round coefficients."""
+        round_numbers = all(float(f"{c:.3g}") == c for c in self.coefficients)
+        return len(self.products) == 1 or (round_numbers and len(self.factors) == len(self.columns))
 
     @property
     def may_turn(self) -> bool:

@@ -170,7 +170,7 @@ class Lookup(Rule):
         return np.where(listed, self.values[places], np.nan)
 
     def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
-        values, cells = self.value(y, r), self.margin.cells(0)
+        values, cells = self.value(y, r), self.margin.cells(512)
         open_rows = np.isnan(values) & ~np.isnan(y[self.parent])
         shares = cells.masses / cells.masses.sum()
         values[open_rows] = rng.choice(cells.points, open_rows.sum(), p=shares)
@@ -181,7 +181,8 @@ class Lookup(Rule):
 
     def log_factor(self, y: Floats) -> Floats:
         bases = self.margin.log_base(y[self.column])
-        kept = np.logaddexp(np.log1p(-self.chance), np.log(self.chance) + bases)
+        by_chance = np.where(self.margin.is_point_mass(y[self.column]), np.exp(bases), 0)
+        kept = np.log1p(self.chance * (by_chance - 1))
         values = np.where(self.is_broken(y), np.log(self.chance) + bases, kept)
         return np.where(self._places(y)[1], values, bases)
 
@@ -189,7 +190,8 @@ class Lookup(Rule):
         own, parent = codecs[self.column], codecs[self.parent]
         if len(keys := self.keys[self.values == 1]) == 1 and own.labels in ([], [False, True]):
             if set(self.margin.atoms) == {0, 1}:
-                return f"{own.name} = ({parent.name} is {parent.decode(keys).tolist()[0]!r})"
+                key = repr(parent.decode(keys).tolist()[0]) if parent.labels else number(keys[0])
+                return f"{own.name} = ({parent.name} is {key})"
         return f"{own.name} = lookup({parent.name})"
 
 
@@ -232,6 +234,11 @@ class Trend(Link):
     def dimension(self) -> int:
         return len(self.formula.products) + len(self.log_spread.products)
 
+    @property
+    def is_difference(self) -> bool:
+        """Whether r is a plain sum or difference of columns, and so lies on their grid."""
+        return self.formula.is_plain_sum and not (self.logged or self.log_spread.products)
+
     def _location_and_scale(self, y: Floats) -> tuple[Floats, Floats]:
         if self.whole:
             return np.round(self.formula(y)), np.ones(y.shape[1])
@@ -254,7 +261,7 @@ class Trend(Link):
         μ, σ = self._location_and_scale(y)
         with np.errstate(all="ignore"):
             r = (self.transformed(y[self.column]) - μ) / σ
-            return np.round(r, self.decimals) + 0.0 if self.formula.is_plain_sum else r
+            return np.round(r, self.decimals) + 0.0 if self.is_difference else r
 
     def value(self, y: Floats, r: Floats) -> Floats:
         μ, σ = self._location_and_scale(y)

@@ -8,7 +8,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats
 from anovaspline.data.encoding import Codec
 from anovaspline.data.precision import Precision
-from anovaspline.links.link import Trend
+from anovaspline.links.link import Lookup, Trend
 from anovaspline.links.system import Links
 
 
@@ -39,8 +39,12 @@ def recorded(
             y[j, tied] = _grid_only(codec).rounded(y[j, tied], rng)
     for j, link in links.of.items():
         codec, free = links.codecs[j], ~pinned[j]
+        if isinstance(link, Lookup):  # A key does not move, and its values are the data's own.
+            unlisted = drawn[j] & np.isnan(link.value(y, z[j]))
+            y[j, unlisted] = codec.rounded(y[j, unlisted], rng)
+            continue
         if not (precision := codec.precision):
-            if not codec.labels and link.is_exact:  # Every value of the column is an atom.
+            if link.is_exact:  # Every value of the column is an atom.
                 y[j, free] = _at_atoms(
                     links.axes[j].atoms,
                     link.drawn(y[:, free], z[j, free], rng),
@@ -48,14 +52,10 @@ def recorded(
                 )
             continue
         r = z[j, free]
-        if isinstance(link, Trend) and link.formula.is_plain_sum:
+        if isinstance(link, Trend) and link.is_difference:
             r = inner[j].rounded(r, rng)
         y[j, free] = link.value(y[:, free], r)
-        own = (
-            codec
-            if isinstance(link, Trend) and not link.formula.is_plain_sum
-            else _grid_only(codec)
-        )
+        own = codec if isinstance(link, Trend) and not link.is_difference else _grid_only(codec)
         clock, slack = codec.on_the_clock(y[j]), precision.units[0] / 2 + 1e-9 * np.abs(y[j])
         outside |= free & ~((clock >= precision.lower - slack) & (clock <= precision.upper + slack))
         y[j, drawn[j]] = own.rounded(y[j, drawn[j]], rng)

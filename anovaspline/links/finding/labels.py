@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from anovaspline.links.link import Lookup
 _EVIDENCE = 20.0  # Nats. Independent columns agree so well once in 10⁹ pairs.
 # Where more of the rows than this have a key of their own, new rows will often have unseen keys.
 _MOST_SINGLETONS = 0.1
+MOST_STRANDED = 0.05  # The share of the rows in which a link may leave its cell unused in the fit.
 _GLANCE = 128  # Most pairs are ruled out on so many rows.
 _NONE = "(none)"
 
@@ -46,7 +47,10 @@ def lookup(
     values = np.full(len(tally.values), np.nan)
     places = np.searchsorted(tally.values, pairs.real[commonest], side="right") - 1
     values[places] = pairs.imag[commonest]
-    surprises = -margin.log_base(pairs.imag[commonest])
+    own = Tally.of(sample, j)
+    surprises = -np.log(own.weights / own.n)[
+        np.searchsorted(own.values, pairs.imag[commonest], side="right") - 1
+    ]
     broken, repeats = counts.sum() - counts[commonest].sum(), counts[commonest] - 1
     unusual = repeats[surprises > surprises.min(initial=np.inf)].sum()
     link = Lookup(
@@ -63,11 +67,16 @@ def lookup(
 
 
 def lookups(
-    columns: Sequence[Column], sample: Sample, children: Collection[int], keys: Collection[int]
+    columns: Sequence[Column],
+    sample: Sample,
+    children: Collection[int],
+    keys: Collection[int],
+    suits: Callable[[int, int], bool],
 ) -> list[Lookup]:
     """Return a lookup for each of the `children` that one of the `keys` determines.
 
     Columns with many values are tried as keys first, so that towns give both counties and states.
+    `suits` has the last word on a column and its key.
     """
     tallies = {j: Tally.of(sample, j) for j in {*children, *keys}}
     found: dict[int, Lookup] = {}
@@ -88,8 +97,11 @@ def lookups(
         for j in np.compress(
             changes.sum(axis=1) <= 2 * EXCEPTIONS * same.sum(), open_columns
         ).tolist():
+            unknown = np.isnan(sample.y[[j, parent]])
+            if sample.weights @ (unknown[1] & ~unknown[0]) > MOST_STRANDED * sample.n:
+                continue
             link, evidence, exceptions = lookup(j, parent, columns, sample)
-            if evidence > _EVIDENCE and exceptions <= EXCEPTIONS / 4:
+            if evidence > _EVIDENCE and exceptions <= EXCEPTIONS / 4 and suits(j, parent):
                 found[j] = link
     return list(found.values())
 

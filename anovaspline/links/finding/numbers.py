@@ -9,7 +9,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats
 from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Discrete
-from anovaspline.data.sample import Sample
+from anovaspline.data.sample import Sample, row_keys
 from anovaspline.data.times import DAY
 from anovaspline.links.finding.regression import (
     DEGREES,
@@ -23,6 +23,8 @@ from anovaspline.links.formula import LOG, Factor, Formula, Product, value_of
 from anovaspline.links.link import Numeric, Relation, Trend
 
 _CHOOSING_ROWS, _FITTING_ROWS = 1024, 8192  # A close relation shows in a few hundred.
+_SCREENING_ROWS = 30  # Besides two for each regressor.
+_CURVED = 0.9995  # A trend needs no square that is more correlated than this with its column.
 EXCEPTIONS = 0.02  # The share of the rows that may break an exact relation, as slips of typing do.
 _DOUBLE, _SINGLE = 1e-11, 2e-6  # The relative error of a formula in double and in single precision.
 _FLOOR = 0.01  # Of a column's least positive value: its logarithm and its powers stop there.
@@ -31,6 +33,7 @@ NEARLY_EXACT = (
 )
 _COARSEST = 0.5  # A column that is rounded to more of its standard deviation agrees by chance.
 _SIMPLER = 0.02  # Nats per row that each further coefficient must gain, between rival formulas.
+_WILD = 6  # A normal column's standard deviation is 1.5 median deviations, and a log-normal's 3.6.
 _QUICK, _FULL = 2, 12  # Rounds of EM: between forward steps, and in a last fit.
 
 
@@ -50,6 +53,11 @@ class NumberLinks:
             np.array([self._where_defined(f) for f in self.factors]), self.w[self.few]
         )
         self.numbers, self.total = np.array(numbers), np.array([*map(self._is_total, self.factors)])
+        Z, linear = self.sums.Z, np.searchsorted(self.owners, self.owners)
+        correlations = np.abs((Z * Z[linear]).sum(axis=1)) / self.sums.seen.sum(axis=1).clip(1)
+        # A logarithm makes a power law readable, so it goes only if it is straighter still.
+        limits = {1.0: np.inf, 2.0: _CURVED, LOG: 1 - (1 - _CURVED) / 10}
+        self.curved = correlations < [limits[factor.power] for factor in self.factors]
         with np.errstate(divide="ignore"):
             self.products = Regressors(np.log(np.abs(self.y[numbers, self.few])), self.w[self.few])
 
@@ -83,17 +91,27 @@ class NumberLinks:
         """Return about the least share of each column's spread that all the others leave.
 
         That is from the inverse of a correlation matrix, without the rows that lie furthest out.
-        With gaps or few rows it is 0.
+        It is 0 for the columns that must be left out so that enough rows are complete.
         """
-        Z, owners = self.sums.Z[self.total], self.owners[self.total]
-        if not self.sums.seen[self.total].all() or Z.shape[1] < 1.5 * len(Z):
-            return dict.fromkeys(self.numbers.tolist(), 0.0)
+        shares, seen = dict.fromkeys(self.numbers.tolist(), 0.0), self.sums.seen
+        kept, complete = np.zeros(len(seen), dtype=bool), np.ones(seen.shape[1], dtype=bool)
+        for j in sorted(shares, key=lambda j: np.isnan(self.y[j, self.few]).sum()):
+            more, fewer = (
+                kept | ((self.owners == j) & self.total),
+                complete & ~np.isnan(self.y[j, self.few]),
+            )
+            if fewer.sum() < 2 * more.sum() + _SCREENING_ROWS:
+                break
+            kept, complete = more, fewer
+        if not kept.any():
+            return shares
+        Z, owners = self.sums.Z[np.ix_(kept, complete)], self.owners[kept]
         ridge = 1e-9 * np.eye(len(Z))
         distances = np.einsum("ki,ki->i", Z, np.linalg.solve(Z @ Z.T / Z.shape[1] + ridge, Z))
         Z = Z[:, distances <= np.quantile(distances, 1 - 2 * EXCEPTIONS)]
         Σ = np.cov(Z) + ridge
-        P, shares = np.linalg.inv(Σ), {}
-        for j in self.numbers.tolist():
+        P = np.linalg.inv(Σ)
+        for j in np.unique(owners).tolist():
             own = np.flatnonzero(owners == j)
             variances = np.diag(np.linalg.inv(P[np.ix_(own, own)])) / np.diag(Σ)[own]
             shares[j] = math.sqrt(np.abs(variances).min())
@@ -159,11 +177,14 @@ class NumberLinks:
         of the spread that one may leave is `None`, or clearly cannot be reached.
         """
         y, allowed = self.y[j], np.isin(self.owners, list(parents))
-        total = allowed & self.total
+        if self.columns[j].codec.is_time:
+            allowed &= [factor.power == 1 for factor in self.factors]
+        total = allowed & self.total & self.curved
         forms = [self._sum(y, total, _QUICK)]
         forms.append(self._sum(y, allowed, 0))
         if not self.columns[j].codec.is_time:
             forms.append(self._monomial(j, parents))
+        steady = {tuple(forms[0]), *map(tuple, forms[2:])}  # Those that a trend may take.
         fits = [
             (form, fit)
             for form in dict.fromkeys(map(tuple, forms))
@@ -175,19 +196,42 @@ class NumberLinks:
                 return relation
         if loosest is None:
             return None
-        trends = [
-            self._trend(j, form, fit, ())
-            for form, fit in fits
-            if all(self._is_total(f) for p in form for f in p)
-        ]
+        trends = [self._trend(j, form, fit, ()) for form, fit in fits if form in steady]
         whole = isinstance(self.columns[j].codec.kind, Discrete)
         if self.least[j] > 0 and not (whole or self.columns[j].codec.is_time):
             form = tuple(self._sum(np.log(y), total, _QUICK))
             if fit := self._fitted(np.log(y), form):
                 ends = self._floor(j), float(np.nanmax(self.sample.y[j]))
                 trends.append(self._trend(j, form, fit, ends))
+        if not (whole or self.columns[j].codec.is_time) and _is_wild(y):
+            trends += self._proportional(j, parents, total)
         best = max(trends, key=lambda trend: trend.gain - _SIMPLER * trend.dimension, default=None)
         return best if best and best.left <= loosest else None
+
+    def _size(self, j: int) -> Factor:
+        """Return the logarithm of a column's size, which levels off among its smallest tenth."""
+        sizes = np.abs(self.y[j])
+        return Factor(j, LOG, float(np.quantile(sizes[sizes > 0], 0.1)), absolute=True)
+
+    def _proportional(self, j: int, parents: Collection[int], allowed: Bools) -> list[Trend]:
+        """Return a linear trend whose errors are in proportion to the closest parent's size, if any.
+
+        Over several orders of magnitude, equal weights would fit the few largest rows alone.
+        """
+        size = self._size(self.closest(j, list(parents)))
+        w = self.w * np.exp(-2 * np.nan_to_num(size(self.y), nan=np.inf, posinf=300))
+        linear = allowed & [factor.power == 1 for factor in self.factors]
+        chosen = Regressors(self.sums.X, w[self.few] / w.mean()).select(
+            self.y[j, self.few], linear, _QUICK
+        )
+        form = [(self.factors[k],) for k in sorted(chosen)]
+        if size.column not in self.owners[chosen]:
+            return []
+        fit = regress(np.array([value_of(p, self.y) for p in form]), self.y[j], w / w.mean(), _FULL)
+        if not fit:
+            return []
+        spread = Formula(-float(size(self.y)[fit.rows].mean()), (1.0,), ((size,),))
+        return [self._trend(j, form, fit, (), spread)]
 
     def _relation(self, j: int, products: Sequence[Product], fit: Regression) -> Relation | None:
         """Return the exact relation of this form, if nearly every row of the sample keeps it."""
@@ -195,12 +239,17 @@ class NumberLinks:
         spread = self.y[j, fit.rows].std()
         if not fit.scale < NEARLY_EXACT * spread:
             return None
+        # Any few points lie on some curve.
+        parents = Formula(0, (), products).columns
+        distinct = len(np.unique(row_keys(self.y[parents][:, fit.rows])))
+        if distinct < 2 * len(products) + (len(products) > len(parents)) * _SCREENING_ROWS / 3 + 1:
+            return None
         whole, precision = isinstance(column.codec.kind, Discrete), column.codec.precision
         unit = 1.0 if whole else float(precision.units[0]) if precision else 0.0
         if fit.scale > max(unit, 1e-4 * spread):
             return None
         trials = [(0.0, _DOUBLE)]
-        trials += [(0.0, _SINGLE)] * (not column.codec.is_time)
+        trials += [(0.0, _SINGLE)] * (not (column.codec.is_time or whole))
         trials += [(unit, trials[-1][1])] * bool(0 < unit < _COARSEST * spread)
         for window, error in trials:
             if (
@@ -213,8 +262,10 @@ class NumberLinks:
                 for c, p in zip(formula.coefficients, products, strict=True)
             )
             magnitude = float(sum(sizes) + spread)
-            if error * magnitude > 1e-3 * spread:
+            if error * magnitude > 1e-3 * spread or (window and not formula.is_simple):
                 continue
+            if abs(formula.constant) < error * magnitude:
+                formula = replace(formula, constant=0.0)
             margin = column.candidates[0]()
             link = Relation(
                 column=j,
@@ -245,7 +296,12 @@ class NumberLinks:
         return None
 
     def _trend(
-        self, j: int, products: Sequence[Product], fit: Regression, logged: Sequence[float]
+        self,
+        j: int,
+        products: Sequence[Product],
+        fit: Regression,
+        logged: Sequence[float],
+        log_spread: Formula | None = None,
     ) -> Trend:
         """Return the trend of this form, with its spread and its gain."""
         column, y, w = self.columns[j], self.y[:, fit.rows], self.w[fit.rows]
@@ -253,7 +309,7 @@ class NumberLinks:
         # Errors in the parents flatten the slopes by about the share of the variance that is left.
         flattening = min((fit.scale / (t.std() + 1e-300)) ** 2, 1e-3)
         formula = self._formula(j, fit, products, 1, 1e-9 + 2 * flattening)
-        if formula.is_plain_sum and not logged:
+        if formula.is_plain_sum and not (logged or log_spread):
             # A difference then keeps its grid, and any edge at 0.
             differences = t - replace(formula, constant=0.0)(y)
             middle = float(f"{np.quantile(differences, 0.5, method='lower'):.12g}")
@@ -269,11 +325,13 @@ class NumberLinks:
             decimals=12 - math.ceil(math.log10(np.abs(t).max() + 1e-280)),
         )
         errors = fit.residuals[fit.rows]
-        if not (link.whole or formula.is_plain_sum):
-            link = replace(link, log_spread=self._log_spread(fit, formula))
+        if log_spread or not (link.whole or formula.is_plain_sum):
+            link = replace(link, log_spread=log_spread or self._log_spread(fit, formula))
         σ = np.exp(link.log_spread(y))
         # A column that is rounded cannot be predicted more closely than its own rounding.
-        least = max(column.rounding / math.sqrt(12), 1e-9 * y[j].std()) / (y[j] if logged else 1)
+        least = max(column.rounding / math.sqrt(12), 1e-9 * np.median(np.abs(y[j]))) / (
+            y[j] if logged else 1
+        )
         σ = np.maximum(σ * _scale(errors / σ, w), least)
         own = log_student(errors / σ) - np.log(σ) - (t if logged else 0)
         gain = float(np.average(own - column.candidates[0]().log_base(y[j]), weights=w))
@@ -299,3 +357,9 @@ def _scale(errors: Floats, w: Floats) -> float:
         u = w / (DEGREES + (errors / scale) ** 2)
         scale = math.sqrt(u @ errors**2 / u.sum()) + 1e-150
     return scale
+
+
+def _is_wild(y: Floats) -> bool:
+    """Tell whether a column's standard deviation is many times the typical deviation."""
+    y = y[~np.isnan(y)]
+    return bool(y.std() > _WILD * np.median(np.abs(y - np.median(y))))

@@ -11,7 +11,7 @@ from anovaspline.arrays import Bools, Floats
 
 DEGREES = 4  # Of freedom of Student's t: Lange, Little and Taylor's (1989) default for robustness.
 _LOG_PEAK = math.log(3 / 8)  # Of its density.
-_NOISE = 1e-13  # A residual under this share of the response's spread is floating-point error.
+_NOISE = 1e-11  # A residual under this share of the response's spread is floating-point error.
 _LEAST_GAIN = 0.005  # Nats per row for a regressor, so that a long table's formula stays short.
 _MOST_REGRESSORS = 40
 _SPARE_ROWS = (
@@ -65,10 +65,15 @@ def regress(
         return None
     X, y, own = X[:, rows], y[rows], w[rows]
     u = own if start is None else start[rows]
-    centres, level = X.mean(axis=1), y.mean()
-    units = X.std(axis=1) + 1e-300
+    p = own / own.sum()
+    centres, level = X @ p, y @ p
+    units = np.sqrt((X - centres[:, None]) ** 2 @ p) + 1e-300
     D = np.vstack([np.ones(len(y)), (X - centres[:, None]) / units[:, None]])
-    β, r, floor = np.zeros(len(D)), y - level, _NOISE * (y.std() + 1e-3 * abs(level)) + 1e-300
+    β, r, floor = (
+        np.zeros(len(D)),
+        y - level,
+        _NOISE * (math.sqrt((y - level) ** 2 @ p) + 1e-3 * abs(level)) + 1e-300,
+    )
     for k in range(rounds + 1):
         weighted = D * u
         V = np.linalg.inv(weighted @ D.T + 1e-13 * u.sum() * np.eye(len(D)))
@@ -93,11 +98,10 @@ class Regressors:
 
     def __init__(self, X: Floats, w: Floats) -> None:
         self.X, self.w, self.seen = X, w, np.isfinite(X)
-        counts = self.seen.sum(axis=1, keepdims=True).clip(1)
-        Z = np.where(self.seen, X, 0)
-        Z = np.where(self.seen, Z - Z.sum(axis=1, keepdims=True) / counts, 0)
+        totals, Z = (self.seen @ w)[:, None] + 1e-300, np.where(self.seen, X, 0)
+        Z = np.where(self.seen, Z - (Z @ w)[:, None] / totals, 0)
         Z /= np.abs(Z).max(axis=1, keepdims=True, initial=1e-300)
-        self.Z = Z / np.sqrt((Z**2).sum(axis=1, keepdims=True) / counts + 1e-300)
+        self.Z = Z / np.sqrt((Z**2 @ w)[:, None] / totals + 1e-300)
         self.squares, self.complete = self.Z**2, bool(self.seen.all())
 
     def _promise(self, fit: Regression, chosen: Sequence[int]) -> Floats:
@@ -139,11 +143,6 @@ class Regressors:
             chosen, allowed[k] = [*chosen, int(k)], False
         while chosen:
             statistics = fit.β[1:] ** 2 / np.diag(fit.covariance)[1:]
-            # Where the fit is exact, a regressor that is not needed still has a large statistic.
-            statistics *= (
-                np.abs(fit.β[1:]) * np.nanstd(self.X[chosen][:, fit.rows], axis=1)
-                > 1e-9 * y[fit.rows].std()
-            )
             if fit.n / 2 * math.log1p(statistics.min() / fit.n) > price(fit.n):
                 break
             del chosen[statistics.argmin()]

@@ -6,6 +6,7 @@ ancestor.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Continuous, Discrete, Periodic
 from anovaspline.data.sample import Sample
 from anovaspline.errors import DataError
-from anovaspline.links.finding.labels import dummy_sets, hidden_label, is_flag, lookup, lookups
+from anovaspline.links.finding.labels import (
+    MOST_STRANDED,
+    dummy_sets,
+    hidden_label,
+    is_flag,
+    lookup,
+    lookups,
+)
 from anovaspline.links.finding.numbers import EXCEPTIONS, NEARLY_EXACT, NumberLinks
 from anovaspline.links.link import Link, Numeric, Relation
 
@@ -25,8 +33,8 @@ _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread an
 _TIGHT = 0.06  # A relation that leaves less is a law, and any of its columns can be the linked one.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
 _OTHER_PARENTS = 0.1  # Nats per row. Parents that add less to the closest do not make it several.
-_MOST_STRANDED = 0.05  # The share of the rows in which a loose trend may leave its cell unused.
-_MOST_KEYS = 50  # A number with more values than this is no key.
+_ROWS_PER_KEY = 10  # With fewer, a number tells more about other columns than its key can.
+_MOST_KEYS = 100  # A number with more values than this is no key.
 
 
 @dataclass(frozen=True)
@@ -61,23 +69,37 @@ def find_links(
         for j, own in scope.stated.items()
         if codecs[j].labels
     ]
-    if labels and not scope.apart:
-        links += lookups(columns, sample, labels, keys)
+    numbers = [j for j in sorted({*parents, *reserved}) if _is_number(columns[j])]
+    finder = cache(lambda: NumberLinks(columns, sample, numbers))
+
+    def suits(j: int, key: int) -> bool:
+        """A number is looked up only if its key has many rows, and no formula gives it."""
+        if j in labels:
+            return True
+        many = sample.counts.sum() >= _ROWS_PER_KEY * len(np.unique(sample.y[key]))
+        return many and not (key in numbers and finder().best(j, [key], None))
+
+    if not scope.apart:
+        links += lookups(
+            columns,
+            sample,
+            [j for j in sorted(children) if j in labels or j in numbers],
+            keys,
+            suits,
+        )
     used = {j for link in links for j in (link.column, *link.parents)}
     for dummies in dummy_sets(sample, [j for j in flags if j not in used and not scope.apart]):
         label, own = hidden_label(dummies, columns, sample)
         columns, links = [*columns, label], [*links, *own]
     children -= {j for link in links for j in (link.column, *link.parents)}
     parents -= {link.column for link in links}
-    numbers = [j for j in sorted({*parents, *reserved}) if _is_number(columns[j])]
-    if len(numbers) > 1:
-        wanted = [j for j in numbers if j in children and j not in flags and not codecs[j].labels]
-        if wanted or scope.stated:
-            finder = NumberLinks(columns, sample, numbers)
-            links += _among_numbers(
-                finder, replace(scope, children=wanted, parents=parents.intersection(numbers))
-            )[::-1]
-            links += _stated_among_numbers(finder, scope.stated)
+    wanted = [j for j in numbers if j in children and j not in labels]
+    if len(numbers) > 1 and (wanted or scope.stated):
+        among = replace(scope, children=wanted, parents=parents.intersection(numbers))
+        links += [
+            *_among_numbers(finder(), among)[::-1],
+            *_stated_among_numbers(finder(), scope.stated),
+        ]
     if absent := scope.stated.keys() - {link.column for link in links}:
         raise _no_link(min(absent), scope.stated[min(absent)], columns)
     return links, columns
@@ -104,14 +126,24 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
     """Return the links among numbers in the order in which they were taken out."""
     loosest = _GIVEN_PARENTS if scope.given else _SEVERAL_PARENTS
     unexplained, remaining = finder.unexplained(), set(scope.parents)
-    screen = _SCREENED * (loosest if scope.given or len(remaining) > 2 else NEARLY_EXACT)
-    stale = [j for j in scope.children if unexplained[j] < screen]
+
+    def limit(j: int) -> float | None:
+        column = finder.columns[j]
+        whole = isinstance(column.codec.kind, Discrete)
+        return (_WHOLE if whole else loosest) if _takes_a_trend(column) else None
+
+    several = bool(scope.given) or len(remaining) > 2
+    stale = [
+        j
+        for j in scope.children
+        if unexplained[j] < _SCREENED * max((limit(j) or 0) * several, NEARLY_EXACT)
+    ]
     offers: dict[int, Numeric] = {}
     taken = []
     while True:
         for j in stale:
             parents = {k for k in remaining - {j} if (min(j, k), max(j, k)) not in scope.apart}
-            link = finder.best(j, parents, loosest if _takes_a_trend(finder.columns[j]) else None)
+            link = finder.best(j, parents, limit(j))
             if link and _is_worthy(link, finder, scope):
                 offers[j] = link
             else:
@@ -125,29 +157,38 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
             continue
         if best.is_exact or best.left < _TIGHT:
             members = {best.column, *best.parents}
+            others = (
+                finder.best(j, members - {j}, limit(j))
+                for j in members.intersection(scope.children) - {best.column}
+            )
             rivals = [
                 link
-                for link in offers.values()
-                if {link.column, *link.parents} == members
-                and link.is_exact == best.is_exact
-                and link.left < max(_TIGHT, best.left + 1e-9)
+                for link in others
+                if link
+                and {link.column, *link.parents} == members
+                and link.is_exact >= best.is_exact
+                and (link.is_exact or link.left < _TIGHT)
+                and _is_worthy(link, finder, scope)
             ]
-            best = max(rivals, key=lambda link: _naturalness(link, finder.sample))
-        taken.append(offers.pop(best.column))
+            best = max([best, *rivals], key=lambda link: _naturalness(link, finder.sample))
+        taken.append(best)
+        offers.pop(best.column, None)
         remaining.remove(best.column)
         stale = [j for j, link in offers.items() if best.column in link.parents]
 
 
-def _naturalness(link: Numeric, sample: Sample) -> tuple[int, int, int]:
+def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:
     """Rank the ways round in which one relation can be written.
 
     A column of one sign should not be a difference, which could pass 0, and a square is plainer
-    than a root. Otherwise the derived column is usually the last.
+    than a root. If it must be a difference, the largest part loses least to the others' errors.
+    Otherwise the derived column is usually the last.
     """
-    signs = {c > 0 for c in link.formula.coefficients}
-    positive = np.nanmin(sample.y[link.column]) >= 0
-    roots = sum(factor.power % 1 > 0 for factor in link.formula.factors)
-    return -(int(len(signs) > 1 and positive) + roots), -len(link.formula.products), link.column
+    y, formula = sample.y[link.column], link.formula
+    subtracts = min(formula.coefficients) < 0 <= np.nanmin(y)
+    roots = sum(factor.power % 1 > 0 for factor in formula.factors)
+    size = np.floor(np.log(np.nanmedian(y) + 1e-300)) if subtracts else 0
+    return link.is_exact, -int(subtracts) - roots, -len(formula.products), size, link.column
 
 
 def _is_a_pair(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
@@ -171,7 +212,7 @@ def _is_worthy(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
     lost = unknown[[k for k in link.parents if k not in scope.given]].sum(axis=0) > (
         link.left < _TIGHT
     )
-    most = _MOST_STRANDED if link.left >= _TIGHT else 0.25
+    most = MOST_STRANDED if link.left >= _TIGHT else 0.25
     return bool(weights[lost & ~unknown[link.column]].sum() <= most * weights.sum())
 
 
