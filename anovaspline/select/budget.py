@@ -19,6 +19,8 @@ _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
 # A residual depends a little on many columns. Without room of its own, its terms crowd out those of
 # the core, which then scores 0.06 nats a row less than it does alone on two benchmark tables.
 _WITH_RESIDUALS = 2
+# So many entries take about a quarter of a second in each step. Over so many rows, more is allowed.
+_GROUPED_WORK, _GROUPED_ROWS = 6e6, 4000
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
 MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
 
@@ -108,6 +110,21 @@ class Budget:
         for k in self.holders(term):
             self.loads[k] += coefficients
 
+    def grouped_work(self, ranks: Mapping[Subset, Ranks]) -> int:
+        """Return about the entries of the Hessian that belong to groups, summed over the cliques.
+
+        Each grouped coefficient meets one group's share of every term in its clique.
+        """
+        widths, grouped = [0] * len(self.cliques), [0] * len(self.cliques)
+        for s, shape in ranks.items():
+            for k in self.holders(s):
+                widths[k] += self.space.width(s, shape)
+                grouped[k] += math.prod(shape) * bool(self.space.grouping(s))
+        largest = (
+            k for k, clique in enumerate(self.cliques) if not any(clique < c for c in self.cliques)
+        )
+        return sum(widths[k] * grouped[k] for k in largest)
+
     def resolves(self, j: int, rank: int) -> bool:
         """Tell whether column j can afford a rule that is fine enough for this rank.
 
@@ -121,6 +138,11 @@ class Budget:
         cliques = (self.cliques[k] for k in self._holding[j])
         limits = ((self.cells(c), _CLIQUE_CELLS * (2 if len(c) < 5 else 20)) for c in cliques)
         return growth <= 1 or all(cells * growth <= limit for cells, limit in limits)
+
+
+def most_grouped_work(n: float) -> float:
+    """Return the `Budget.grouped_work` that a search of n rows may reach."""
+    return _GROUPED_WORK * max(n / _GROUPED_ROWS, 1)
 
 
 def searching_cells(columns: int) -> float:

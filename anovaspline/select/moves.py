@@ -13,7 +13,7 @@ from anovaspline.arrays import Floats
 from anovaspline.data.sample import Sample
 from anovaspline.penalties import Candidates
 from anovaspline.penalties.comparison import price
-from anovaspline.select.budget import Budget
+from anovaspline.select.budget import Budget, most_grouped_work
 from anovaspline.select.groups import GroupTests
 from anovaspline.select.resolution import starting_ranks
 from anovaspline.select.scores import Score
@@ -257,3 +257,33 @@ def reassessed(state: State, residuals: Residuals) -> State:
         gains[s] /= 1 + max(taken[j] for j in s)
         taken.update(s)
     return replace(state, refused=gains)
+
+
+def within_grouped_work(
+    state: State, ranks: dict[Subset, Ranks]
+) -> tuple[State, dict[Subset, Ranks]]:
+    """Undo the least worthy of a round's moves, until its grouped terms are affordable.
+
+    Growth in rank goes first, and then the new terms. The first round's forest always stays.
+    """
+    old, n = state.estimate.space.ranks, state.problem.n
+
+    def affordable(ranks: dict[Subset, Ranks]) -> bool:
+        return Budget(state.problem, state.estimate, ranks).grouped_work(
+            ranks
+        ) <= most_grouped_work(n)
+
+    if (
+        len(state.path) == 1
+        or not any(map(state.estimate.space.grouping, ranks))
+        or affordable(ranks)
+    ):
+        return state, ranks
+    grouping = state.estimate.space.grouping
+    ranks = {s: old[s] if s in old and grouping(s) else shape for s, shape in ranks.items()}
+    refused = dict(state.refused)
+    for s in sorted(ranks.keys() - old.keys(), key=lambda s: (state.gains[s], -len(s), s)):
+        if s in ranks and not affordable(ranks):
+            refused[s] = state.gains[s] / n
+            ranks = {t: shape for t, shape in ranks.items() if not set(s) <= set(t)}
+    return replace(state, refused=refused), ranks

@@ -46,6 +46,7 @@ def search(state: State, sample: Sample) -> State:
             if order > 1:
                 state, ranks = moves.extended(state, residuals, order > 2 and k >= _PAIR_ROUNDS)
             ranks = resolution.grown(maximum, ranks, Budget(problem, estimate, ranks), problem.n)
+            state, ranks = moves.within_grouped_work(state, ranks)
             enough = len(estimate.sizes) * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)

@@ -6,7 +6,7 @@ ancestor.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from anovaspline.links.finding.labels import (
     lookups,
 )
 from anovaspline.links.finding.numbers import EXCEPTIONS, NEARLY_EXACT, NumberLinks
+from anovaspline.links.finding.pairs import pair_informations, worth_in_tree
 from anovaspline.links.link import Link, Numeric, Relation
 
 # The most of its spread that a trend may leave. A pair of splines follows one parent down to the
@@ -32,6 +33,7 @@ _ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.35
 _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
 _TIGHT = 0.06  # A relation that leaves less is a law, and any of its columns can be the linked one.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
+_HUB_DOUBT = 0.15  # Nats per row by which the worth of a column's pairs may be overstated.
 _OTHER_PARENTS = 0.1  # Nats per row. Parents that add less to the closest do not make it several.
 _ROWS_PER_KEY = 10  # With fewer, a number tells more about other columns than its key can.
 _MOST_KEYS = 100  # A number with more values than this is no key.
@@ -42,7 +44,7 @@ class Scope:
     """The columns that a search may link (`children`), and may use as `parents`.
 
     `stated` has the parents of the links that the user asked for. Two columns that are `apart` are
-    never in one link.
+    never in one link. The `linked` ones have a link already.
     """
 
     children: Collection[int]
@@ -50,6 +52,7 @@ class Scope:
     given: Collection[int] = ()
     stated: Mapping[int, Sequence[int]] = field(default_factory=dict)
     apart: Collection[tuple[int, ...]] = ()
+    linked: Collection[int] = ()
 
 
 def find_links(
@@ -70,7 +73,7 @@ def find_links(
         if codecs[j].labels
     ]
     numbers = [j for j in sorted({*parents, *reserved}) if _is_number(columns[j])]
-    finder = cache(lambda: NumberLinks(columns, sample, numbers))
+    finder = cache(partial(NumberLinks, columns, sample, numbers))
 
     def suits(j: int, key: int) -> bool:
         """A number is looked up only if its key has many rows, and no formula gives it."""
@@ -95,7 +98,12 @@ def find_links(
     parents -= {link.column for link in links}
     wanted = [j for j in numbers if j in children and j not in labels]
     if len(numbers) > 1 and (wanted or scope.stated):
-        among = replace(scope, children=wanted, parents=parents.intersection(numbers))
+        among = replace(
+            scope,
+            children=wanted,
+            parents=parents.intersection(numbers),
+            linked=[link.column for link in links],
+        )
         links += [
             *_among_numbers(finder(), among)[::-1],
             *_stated_among_numbers(finder(), scope.stated),
@@ -139,7 +147,8 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
         if unexplained[j] < _SCREENED * max((limit(j) or 0) * several, NEARLY_EXACT)
     ]
     offers: dict[int, Numeric] = {}
-    taken = []
+    taken: list[Numeric] = []
+    pairs = cache(lambda: pair_informations(finder.sample, finder.columns))
     while True:
         for j in stale:
             parents = {k for k in remaining - {j} if (min(j, k), max(j, k)) not in scope.apart}
@@ -150,10 +159,17 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
                 offers.pop(j, None)
         if not offers:
             return taken
-        best = max(offers.values(), key=lambda link: (link.is_exact, link.gain))
-        if _is_a_pair(best, finder, scope):
+        best, stale = max(offers.values(), key=lambda link: (link.is_exact, link.gain)), []
+        # An offer that has lost a parent can only get worse, so it is made again only when it leads.
+        if not remaining.issuperset(best.parents):
+            stale = [best.column]
+            continue
+        gone = [*scope.linked, *(link.column for link in taken)]
+        if not (best.is_exact or set(scope.given).intersection(best.parents)) and (
+            _is_a_pair(best, finder)
+            or best.gain < worth_in_tree(pairs(), best.column, gone) - _HUB_DOUBT
+        ):
             del offers[best.column]
-            stale = []
             continue
         if best.is_exact or best.left < _TIGHT:
             members = {best.column, *best.parents}
@@ -174,7 +190,6 @@ def _among_numbers(finder: NumberLinks, scope: Scope) -> list[Numeric]:
         taken.append(best)
         offers.pop(best.column, None)
         remaining.remove(best.column)
-        stale = [j for j, link in offers.items() if best.column in link.parents]
 
 
 def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:
@@ -191,9 +206,9 @@ def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:
     return link.is_exact, -int(subtracts) - roots, -len(formula.products), size, link.column
 
 
-def _is_a_pair(link: Numeric, finder: NumberLinks, scope: Scope) -> bool:
+def _is_a_pair(link: Numeric, finder: NumberLinks) -> bool:
     """Tell whether a trend is nearly all that of one parent, and loose enough for a pair term."""
-    if link.is_exact or link.left < _ONE_PARENT or not set(scope.given).isdisjoint(link.parents):
+    if link.left < _ONE_PARENT:
         return False
     alone = finder.best(link.column, [finder.closest(link.column, link.parents)], 1.0)
     return alone is not None and link.gain - alone.gain < _OTHER_PARENTS

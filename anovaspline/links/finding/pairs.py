@@ -1,0 +1,59 @@
+"""What a column is worth to Stone's form, by the pairs that it has in Chow and Liu's (1968) tree.
+
+A link takes those pairs away. That is a loss if the column is a hub, as the date of a time series
+is, or if it depends on one other column in a way that no formula follows.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.special import ndtri
+
+from anovaspline.arrays import Floats
+from anovaspline.axes.making.column import Column
+from anovaspline.data.sample import Sample
+
+_ROWS = 2048
+_FINEST = 0.025  # A pair term follows a ridge down to about this share of a column's spread.
+_FEWEST_NEIGHBOURS = 30
+
+
+def pair_informations(sample: Sample, columns: Sequence[Column]) -> Floats:
+    """Return about the mutual information of each pair of columns that holds a number.
+
+    Among rows that are neighbours in one column, the other's normal scores differ by a share s of
+    what they do at random. The information is then about −log s, whichever way round is larger.
+    """
+    ranks = pd.DataFrame(sample.y[: len(columns), :_ROWS].T).rank()
+    z = ndtri((ranks - 0.5) / ranks.count()).to_numpy().T
+    numbers = [j for j in range(len(z)) if not columns[j].codec.labels]
+    informations = np.zeros((len(z), len(z)))
+
+    def mean_step(order: Floats) -> Floats:
+        steps = np.abs(np.diff(z[numbers][:, order.astype(int)]))
+        counts = np.count_nonzero(~np.isnan(steps), axis=1)
+        return np.where(
+            counts < _FEWEST_NEIGHBOURS, np.nan, np.nansum(steps, axis=1) / counts.clip(1)
+        )
+
+    at_random = (
+        mean_step(np.arange(z.shape[1])) + 1e-300
+    )  # The sample is in the order of its hashes.
+    for j, scores in enumerate(z):
+        order = np.argsort(scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]
+        informations[j, numbers] = -np.log(
+            np.nan_to_num(mean_step(order) / at_random, nan=1).clip(_FINEST, 1)
+        )
+    return np.maximum(informations, informations.T)
+
+
+def worth_in_tree(informations: Floats, j: int, gone: Collection[int]) -> float:
+    """Return the nats per row that the best tree loses with column j, once others are `gone`."""
+
+    def total(without: Collection[int]) -> float:
+        kept = [k for k in range(len(informations)) if k not in without]
+        return -float(minimum_spanning_tree(-np.triu(informations[kept][:, kept], 1)).sum())
+
+    return total(gone) - total({j, *gone})
