@@ -17,7 +17,8 @@ from anovaspline.data.ties import Tally
 from anovaspline.distribution.gaps import grow_gap_trees
 from anovaspline.distribution.lenient import Lenient
 from anovaspline.estimators.request import Request
-from anovaspline.links.finding.search import Scope, find_links
+from anovaspline.links.finding.scope import Scope
+from anovaspline.links.finding.search import find_links
 from anovaspline.links.link import Link, Trend
 from anovaspline.links.solving import with_parents_solved
 from anovaspline.links.system import Links

@@ -1,0 +1,123 @@
+"""The trends of a column: its mean and its spread as formulas, on its own scale or in logarithms."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from anovaspline.arrays import Bools, Floats
+from anovaspline.links.finding.forms import Form, Forms
+from anovaspline.links.finding.regression import QUICK, Regression, log_student, student_scale
+from anovaspline.links.formula import LOG, Factor, Formula
+from anovaspline.links.link import Trend
+
+_WILD = 6  # A normal column's standard deviation is 1.5 median deviations, and a log-normal's 3.6.
+_SMALL_SIZES = 0.1  # The logarithm of a column's size levels off among this share of its values.
+_MOST_FLATTENING = 1e-3  # Of a slope. A trend that leaves more is no law, and needs no round slope.
+# The spread is a regression of log(|error| + c · scale). The constant c tames small errors, and
+# flattens the slopes by the second number.
+_TAMING, _FLATTENED_BY = 0.25, 1.5
+
+
+def rescaled_trends(forms: Forms, j: int, allowed: Bools) -> Iterator[Trend]:
+    """Yield column j's trends in some `allowed` factors whose errors grow with the column."""
+    y = forms.y[j]
+    if forms.least[j] > 0:
+        form = forms.sum(np.log(y), allowed, QUICK)
+        if fit := forms.fitted(np.log(y), form):
+            ends = forms.floor(j), float(np.nanmax(forms.sample.y[j]))
+            yield trend(forms, j, form, fit, ends)
+    if _is_wild(y) and allowed.any():
+        yield from _proportional(forms, j, allowed)
+
+
+def _is_wild(y: Floats) -> bool:
+    """Tell whether a column's standard deviation is many times the typical deviation."""
+    y = y[~np.isnan(y)]
+    return bool(y.std() > _WILD * np.median(np.abs(y - np.median(y))))
+
+
+def _proportional(forms: Forms, j: int, allowed: Bools) -> Iterator[Trend]:
+    """Yield a linear trend whose errors are in proportion to the closest parent's size, if any.
+
+    Over several orders of magnitude, equal weights would fit the few largest rows alone.
+    """
+    parent = forms.closest(j, set(forms.owners[allowed].tolist()))
+    sizes = np.abs(forms.y[parent])
+    shift = float(np.quantile(sizes[sizes > 0], _SMALL_SIZES))
+    log_size = Factor(parent, LOG, shift, absolute=True)
+    w = np.nan_to_num(forms.w / (sizes + shift) ** 2)
+    w /= w.mean()
+    form = forms.sum(forms.y[j], allowed & (forms.powers == 1), QUICK, w)
+    if parent in Formula(products=form).columns and (fit := forms.fitted(forms.y[j], form, w=w)):
+        log_spread = _centred(Formula(0.0, (1.0,), ((log_size,),)), forms.y[:, fit.rows])
+        yield trend(forms, j, form, fit, log_spread=log_spread)
+
+
+def trend(
+    forms: Forms,
+    j: int,
+    form: Form,
+    fit: Regression,
+    logged: Sequence[float] = (),
+    log_spread: Formula | None = None,
+) -> Trend:
+    """Return column j's trend of this form, with its spread and its gain."""
+    y = forms.y[:, fit.rows]
+    t = np.log(y[j]) if logged else y[j]
+    # Errors in the parents flatten the slopes by about the share of the variance that is left.
+    flattening = min((fit.scale / (t.std() + 1e-300)) ** 2, _MOST_FLATTENING)
+    formula = forms.formula(j, form, fit, errors=1, relative=1e-9 + 2 * flattening)
+    if log_spread is None:
+        if formula.is_plain_sum and not logged:
+            formula = _on_the_grid(formula, y, t)
+        constant_spread = forms.is_whole(j) or formula.is_plain_sum
+        log_spread = Formula() if constant_spread else _log_spread(forms, fit, formula.columns)
+    parents = forms.sample.y[formula.columns]
+    link = Trend(
+        column=j,
+        formula=formula,
+        log_spread=log_spread,
+        ranges=np.c_[np.nanmin(parents, axis=1), np.nanmax(parents, axis=1)],
+        logged=tuple(logged),
+        whole=forms.is_whole(j),
+        decimals=12 - math.ceil(math.log10(np.abs(t).max() + 1e-280)),
+    )
+    gain = _gain(forms, link, fit)
+    return replace(link, gain=gain, left=math.exp(-max(gain, 0)))
+
+
+def _on_the_grid(formula: Formula, y: Floats, own: Floats) -> Formula:
+    """Return a plain sum whose constant lets the residual keep its grid, and any edge at 0."""
+    differences = own - replace(formula, constant=0.0)(y)
+    middle = float(f"{np.quantile(differences, 0.5, method='lower'):.12g}")
+    one_sided = differences.min() >= 0 and middle < np.ptp(differences)
+    return replace(formula, constant=0.0 if one_sided else middle)
+
+
+def _log_spread(forms: Forms, fit: Regression, parents: Collection[int]) -> Formula:
+    """Return log σ, with mean 0, from a regression of the log errors on the parents."""
+    sizes = np.where(fit.rows, np.log(np.abs(fit.residuals) + _TAMING * fit.scale), np.nan)
+    gentle = np.isin(forms.owners, list(parents)) & forms.total & forms.curved & (forms.powers != 2)
+    form = forms.sum(sizes, gentle, rounds=0)
+    if not (spread := forms.fitted(sizes, form, rounds=0)):
+        return Formula()
+    slopes = tuple((_FLATTENED_BY * spread.β[1:]).tolist())
+    return _centred(Formula(0.0, slopes, form), forms.y[:, fit.rows])
+
+
+def _centred(formula: Formula, y: Floats) -> Formula:
+    return replace(formula, constant=-float(formula(y).mean()))
+
+
+def _gain(forms: Forms, link: Trend, fit: Regression) -> float:
+    """Return the nats per row by which a trend with Student's errors beats its column's margin."""
+    column, y, w = forms.columns[link.column], forms.y[:, fit.rows], forms.w[fit.rows]
+    own, errors, σ = y[link.column], fit.residuals[fit.rows], np.exp(link.log_spread(y))
+    slopes = 1 / own if link.logged else np.ones(len(own))  # Of t(y).
+    # A column that is rounded cannot be predicted more closely than its own rounding.
+    least = max(column.rounding / math.sqrt(12), 1e-9 * np.median(np.abs(own)))
+    σ = np.maximum(σ * student_scale(errors / σ, w), least * slopes)
+    log_densities = log_student(errors / σ) + np.log(slopes / σ)
+    return float(np.average(log_densities - column.candidates[0]().log_base(own), weights=w))
