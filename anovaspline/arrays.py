@@ -211,3 +211,8 @@ def inverse_roots(matrices: Floats) -> Floats:
                     row[b] -= factor * earlier[b]
             roots[g, a, a] = 1 / L[a, a]
     return roots
+
+
+def nearest(points: Floats, y: Floats) -> Ints:
+    """Return the position, among some increasing `points`, of the one nearest to each value."""
+    return np.searchsorted((points[1:] + points[:-1]) / 2, y)

@@ -25,7 +25,8 @@ _KEPT_CELLS = 1 << 18  # Of the fitted rows, which a model holds in memory for i
 
 
 def _model(fitted: Estimation) -> Model:
-    table = fitted.statistics.table.thinned(max(_KEPT_CELLS // len(fitted.columns), 1000))
+    kept = max(_KEPT_CELLS // len(fitted.columns), 1000)
+    table = fitted.statistics.table.thinned(kept)
     record, given = assemble(fitted), list(fitted.state.plan.given)
     if given:
         record = replace(
@@ -33,12 +34,10 @@ def _model(fitted: Estimation) -> Model:
         )
     if not fitted.linked:
         return Model(record, table.observations, table.sample)
-    links, table = (
-        fitted.linked[0],
-        fitted.linked[1].thinned(max(_KEPT_CELLS // len(fitted.columns), 1000)),
-    )
+    links, whole = fitted.linked
+    table = whole.thinned(kept)
     rows = Observations(outer_rows(links, table.sample.y), table.observations.intervals)
-    return Model(with_links(record, *fitted.linked), rows, table.sample)
+    return Model(with_links(record, links, whole), rows, table.sample)
 
 
 @serial_blas()

@@ -59,7 +59,7 @@ class Model(Density):
             distribution = Lenient(distribution, record.covariates)
         codecs = record.links.codecs if record.links else record.codecs
         if record.links:
-            distribution = Linked(distribution, record.links, record.codecs)
+            distribution = Linked(distribution, record.links, record.codecs, record.covariates)
         shown = tuple(range(len(codecs) - (record.links.hidden if record.links else 0)))
         origin = Origin(record.censored, record.gap_trees, record.layout)
         super().__init__(Section(distribution, shown, record.nothing), codecs, origin)

@@ -119,11 +119,11 @@ def test_constant_column(rng):
         assert (model.sample(20, seed=0)["k"] == 7).all()
 
 
-def test_exact_copies(table):
+def test_exact_copies_without_links(table):
     with pytest.raises(asp.DataError, match="'b' is an exact linear function of 'a'"):
-        asp.fit(table.assign(b=3 * table["a"] - 2))
+        asp.fit(table.assign(b=3 * table["a"] - 2), links=False)
     with pytest.raises(asp.DataError, match="'total' is an exact linear function of 'a' and 'c'"):
-        asp.fit(table.assign(total=table["a"] + table["c"]))
+        asp.fit(table.assign(total=table["a"] + table["c"]), links=False)
 
 
 def test_thin_ridge(rng):
@@ -137,7 +137,7 @@ def test_thin_ridge(rng):
 
 def test_a_ridge_too_thin_to_integrate_is_smoothed_and_says_so(rng):
     a = rng.normal(size=1000)
-    model = asp.fit({"a": a, "b": a + 1e-5 * rng.normal(size=1000)})
+    model = asp.fit({"a": a, "b": a + 1e-5 * rng.normal(size=1000)}, links=False)
     assert "smoothed further" in repr(model.summary())
     along, across = np.meshgrid(np.linspace(-7, 7, 2801), np.linspace(-0.2, 0.2, 801))
     mass = model.pdf(np.c_[along.ravel(), (along + across).ravel()]).sum() * 0.005 * 0.0005

@@ -287,6 +287,70 @@ def test_links_explain_themselves(tmp_path):
     assert (model.check(people(seed=1)).nats < 0.05).all()
 
 
+@pytest.mark.parametrize("key", [[1990, 1991, 1992, 1993], [*"pqrs"]])
+def test_a_constant_may_depend_on_a_key(key, tmp_path):
+    rng = np.random.default_rng(0)
+    k, rates = rng.integers(4, size=2000), np.array([1.37, 0.81, 1.0, 2.9])
+    table = pd.DataFrame({"key": np.array(key)[k], "price": rng.lognormal(3, 0.5, 2000)})
+    table = table.assign(real=table.price * rates[k], log=lambda t: np.log(t.real))
+    asp.fit(table).save(tmp_path / "model.nc")
+    model = asp.load(tmp_path / "model.nc")
+    assert model.links.formula.tolist() == ["real = price · lookup(key)", "log = log(real)"]
+    drawn = model.sample(2000, seed=0)
+    np.testing.assert_allclose(
+        drawn.real / drawn.price, drawn.key.map(dict(zip(key, rates, strict=True)))
+    )
+    real = np.array([15.0, 25.0, 60.0])
+    truth = stats.lognorm(0.5, scale=np.exp(3) * rates[:, None]).pdf(real).mean(axis=0)
+    np.testing.assert_allclose(model.marginal("real").pdf(real), truth, rtol=0.1)
+    filled = model.impute(table[:20].assign(key=np.nan), how="best")
+    assert filled.key.tolist() == pytest.approx(table.key[:20].tolist())
+
+
+def test_a_table_larger_than_its_sample():
+    table = parts(100_000).assign(y=lambda t: t.a + t.b)
+    table.loc[99_990:, "y"] += 1
+    model = asp.fit(table)
+    assert model.links.formula.tolist() == ["y = a + b"]
+    assert model.loglik == pytest.approx(model.logpdf(table).sum(), abs=100)
+
+
+def test_an_exact_link_to_given_columns():
+    table = parts().assign(y=lambda t: t.a + t.b)
+    model = asp.fit(table, given=["a"])
+    drawn = model.condition({"a": 1.0}).sample(4000, seed=0)
+    np.testing.assert_allclose(drawn.y, 1 + drawn.b)
+    assert drawn.b.mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_information_that_an_exact_link_shares():
+    model = asp.fit(parts(20_000).assign(y=lambda t: t.a + t.b))
+    assert model.mutual_information("a", "y") == pytest.approx(np.log(3.25) / 2, abs=0.03)
+    assert model.mutual_information(["a", "b"], "y") == np.inf
+
+
+def test_the_shortfall_says_what_the_budget_left_out():
+    """Eight normal columns with all their pairs need a wider clique than a search may have."""
+    rng = np.random.default_rng(0)
+    signs = np.triu(rng.choice([-1, 1], (8, 8)), 1)
+    truth = stats.multivariate_normal(cov=np.linalg.inv(np.eye(8) + 0.17 * (signs + signs.T)))
+    model, fresh = asp.fit(truth.rvs(8000, rng), integration="exact"), truth.rvs(20_000, rng)
+    lost = np.mean(truth.logpdf(fresh) - model.logpdf(fresh))
+    assert lost > 0.05
+    assert lost / 3 < model.diagnostics.shortfall < 3 * lost
+    assert f"about {model.diagnostics.shortfall:.2g} nats a row" in model.diagnostics.notes[-1]
+    assert asp.fit(parts()).diagnostics.shortfall == 0
+
+
+def test_stated_terms_do_not_evict_a_strong_one_unannounced(caplog):
+    z = np.random.default_rng(0).normal(size=(3000, 7))
+    z[:, 6] = z[:, 0] + 0.3 * z[:, 6]
+    weak = [(f"x{a}", f"x{b}") for a in range(7) for b in range(a) if (a, b) != (6, 0) and b < 5]
+    weak = [pair for pair in weak if {*pair} <= {"x0", "x1", "x2", "x3", "x6"}]
+    model = asp.fit(z, asp.Search(include=weak), integration="exact")
+    assert ("x0", "x6") in model.terms or "phi(x0,x6)" in caplog.text
+
+
 def test_links_can_be_stated_or_switched_off():
     table = parts().assign(y=lambda t: t.a + t.b)
     with pytest.raises(asp.DataError, match="exact linear function"):

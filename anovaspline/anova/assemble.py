@@ -42,8 +42,8 @@ class Estimation:
     """What an estimator returns: a confirmed `maximum`, and the `state` in which it was reached.
 
     `statistics` has the table's sums. `rivals` lists the partitions that competed, if they are to
-    be shown in place of the search's path. If the columns include residuals, `linked` has their links
-    and the table of the original columns.
+    be shown in place of the search's path. If the columns include residuals, `linked` has their
+    links and the table of the original columns.
     """
 
     columns: Sequence[Column]

@@ -70,20 +70,23 @@ def notes_on(
             "Where several columns of many labels shift one number, their effects may be "
             f"underestimated here. given={[plan.names[j] for j in rivals]} fits them in full."
         )
-    if shortfalls := state.shortfalls:
-        worthiest = ", ".join(
-            f"{plan.label(s)} ({nats:.2g})" for s, nats in list(shortfalls.items())[:3]
-        )
-        count, stated = len(shortfalls), any(len(s) > 1 for s in plan.include)
-        notes.append(
-            f"The budget, not the data, stopped the search: {count} more term{'s' * (count > 1)} "
-            f"would have gained about {sum(shortfalls.values()):.2g} nats a row, led by {worthiest}."
-            + " The stated terms took some of that room."
-            * stated
-        )
-        if stated:
-            _log.warning(notes[-1])
+    if state.shortfalls:
+        notes.append(_shortfall(state))
     return tuple(notes)
+
+
+def _shortfall(state: State) -> str:
+    """Return the note on the refused terms. It is logged if stated terms took some of the room."""
+    plan, shortfalls, count = state.plan, state.shortfalls, len(state.shortfalls)
+    worthiest = (f"{plan.label(s)} ({shortfalls[s]:.2g})" for s in list(shortfalls)[:3])
+    note = (
+        f"The budget, not the data, stopped the search: {count} more term{'s' * (count > 1)} would "
+        f"have gained about {sum(shortfalls.values()):.2g} nats a row, led by "
+        f"{', '.join(worthiest)}."
+    )
+    if any(len(s) > 1 for s in plan.include):
+        _log.warning(note := f"{note} The stated terms took some of that room.")
+    return note
 
 
 def _unfitted_crossings(state: State, n: float) -> list[int]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints, nearest
 from anovaspline.axes.eigenbasis import Eigenbasis, spline_eigenbases, with_atoms
 from anovaspline.axes.measures import Lattice, Measure
 from anovaspline.axes.nominal import NominalAxis
@@ -69,7 +69,7 @@ class FewValuedAxis(OrdinalAxis):
         return np.where(self.is_point_mass(y), 0.0, -np.log(np.diff(self.atoms).mean()))
 
     def runs(self, y: Floats) -> tuple[Ints, Floats]:
-        return np.searchsorted((self.atoms[1:] + self.atoms[:-1]) / 2, y), np.ones((len(y), 1))
+        return nearest(self.atoms, y), np.ones((len(y), 1))
 
 
 def shares_nearest(measure: Measure, atoms: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Floats, Ints, nearest
 from anovaspline.data.times import DAY
 
 _HOUR = 3600.0
@@ -75,8 +75,8 @@ class Calendar:
         around = np.unique(np.unique(years.astype(np.int64))[:, None] + [-1, 0, 1])
         allowed = _day_in((12 * around[:, None] + self.months).ravel(), self.day)
         allowed = allowed[(allowed >= np.floor(lower / DAY)) & (allowed <= upper / DAY)]
-        nearest = np.searchsorted((allowed[1:] + allowed[:-1]) / 2, days)
-        return seconds + DAY * (allowed[nearest] - days)
+        places = nearest(allowed, days)
+        return seconds + DAY * (allowed[places] - days)
 
 
 def _day_in(months: Ints, day: int) -> Ints:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, nearest
 from anovaspline.data.calendar import Calendar
 
 NEAR = 0.02  # A value within this share of a unit from a point of the grid lies on it.
@@ -89,6 +89,6 @@ class Precision:
         if (decimals := next(exact, None)) is not None:
             on_grid = on_grid.round(decimals)
         if len(self.known):
-            nearest = self.known[np.searchsorted((self.known[1:] + self.known[:-1]) / 2, on_grid)]
-            on_grid = np.where(np.abs(nearest - on_grid) < NEAR * step, nearest, on_grid)
+            known = self.known[nearest(self.known, on_grid)]
+            on_grid = np.where(np.abs(known - on_grid) < NEAR * step, known, on_grid)
         return np.where(unit > 0, on_grid, y).clip(self.lower, self.upper) + 0.0  # Not −0.0.

@@ -4,6 +4,7 @@ A `Density` encodes the rows that it is given, passes the question to a `Section
 which works on floats and on the positions of columns, and decodes the answer.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -265,9 +266,11 @@ class Density:
         # I(a; b | c) = D(a, b, c) + D(c) − D(a, c) − D(b, c), where D is a marginal's divergence
         # from the base measure. That measure is a product, so its share cancels.
         parts = (first + second + rest, rest, first + rest, second + rest)
-        both, neither, one, other = (
-            self.section.distribution.divergence(self.section.fixed, part) for part in parts
-        )
+        distribution, fixed = self.section.distribution, self.section.fixed
+        both, neither, one, other = (distribution.freedom(fixed, part) for part in parts)
+        if both + neither < one + other:  # Some number follows exactly from the others.
+            return math.inf
+        both, neither, one, other = (distribution.divergence(fixed, part) for part in parts)
         return max(both + neither - one - other, 0.0)
 
     @cached_property

@@ -146,6 +146,10 @@ class Distribution(ABC):
         values = self.draws(row)[list(columns)]
         return values.mean(axis=1), np.atleast_2d(np.cov(values))
 
+    def freedom(self, row: Observations, columns: Sequence[int]) -> int:
+        """Return the number of some empty columns, less that of the exact equations among them."""
+        return len(columns)
+
     def divergence(self, row: Observations, columns: Sequence[int]) -> float:
         """Return the divergence of some empty columns' marginal from their base measures."""
         hidden = [j for j in row.unknown if j not in columns]

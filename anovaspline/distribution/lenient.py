@@ -101,7 +101,11 @@ class Lenient(Distribution):
 
     def log_integral(self, rows: Observations) -> Floats:
         known = self._emptied(rows)
-        values = self.strict.log_integral(known)
+        if (lacking := self._lacking(known)).any():
+            values = np.empty(len(rows))
+            values[~lacking] = self.strict.log_integral(known[~lacking])
+        else:  # Without a copy of the rows.
+            values = self.strict.log_integral(known)
         for mixture in self._mixtures(known):
             values[mixture.rows] = logsumexp(mixture.logs, axis=1)
         for j in set(self._open).intersection(self.modelled):

@@ -4,31 +4,32 @@ An answer is exact where every observed linked cell has its parents. Otherwise i
 weighted completions of `stranded.py`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import structural_rank
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, nearest
+from anovaspline.axes.cells import Cells
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
-from anovaspline.distribution.stranded import Completed, Completer
-from anovaspline.links.link import Trend
+from anovaspline.distribution.lenient import Lenient
+from anovaspline.distribution.stranded import MOST_COPIES, Completed, Completer
+from anovaspline.links.link import Relation, Trend
 from anovaspline.links.recording import recorded
+from anovaspline.links.solving import is_whole
 from anovaspline.links.system import Links
 
-_ERROR = 0.01  # The standard error at which a stranded row's log density stops being refined.
-# A row starts with so many copies, and each refinement multiplies them by the next number.
-_FIRST_COPIES, _GROWTH = 128, 4
-# One refinement makes at most so many copies in all, which takes about a second, and of one row.
-_BUDGET, _MOST_COPIES = 1 << 20, 1 << 18
-_PATTERN_COPIES = 1 << 13  # Each pattern of gaps costs about as much as so many copies.
-_RANKING_COPIES = 16
 _COPIES_PER_DRAW = 8  # Effective copies for each draw, so that few of the draws are the same copy.
+# Effective copies: for a cell's mean, for its marginal in each of many rows, and in one row.
 _EFFECTIVE_FOR_MEAN, _EFFECTIVE_FOR_ROW, _EFFECTIVE_ALONE = 100, 1000, 100_000
-_REDRAWS = 20
+_REDRAWS = 20  # Then even a row that passes an end half of the time is inside but once in 10⁶.
+_BROKEN = 100.0  # Nats, which is more than the rows that keep the rules ever differ by.
+_CELLS = 512  # Of a marginal that comes from copies.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,19 @@ class _Weighted(Marginal):
     values: Floats
     shares: Floats
 
+    @classmethod
+    def of(cls, parts: Sequence[Completed], j: int, cells: Cells) -> "_Weighted":
+        """Return column j's distribution in the copies of some rows."""
+        shape = sum(len(part.rows) for part in parts), max(part.copies.shape[2] for part in parts)
+        values, shares = np.full(shape, np.inf), np.zeros(shape)
+        for part in parts:
+            order = np.argsort(part.copies[j], axis=1)
+            values[part.rows, : order.shape[1]] = np.take_along_axis(part.copies[j], order, axis=1)
+            shares[part.rows, : order.shape[1]] = np.take_along_axis(part.shares, order, axis=1)
+        pairs = zip(nearest(cells.points, values), shares, strict=True)
+        probabilities = np.array([np.bincount(k, p, len(cells.points)) for k, p in pairs])
+        return cls(cells, probabilities, values, shares.cumsum(axis=1))
+
     def mass(self, y: Floats, upper: bool = False) -> Floats:
         if len(self.values) == 1:
             below = np.searchsorted(self.values[0], y, side="right")
@@ -50,10 +64,8 @@ class _Weighted(Marginal):
         return np.where(np.isnan(y), np.nan, 1 - shares if upper else shares).clip(0, 1)
 
     def quantiles(self, q: Floats) -> Floats:
-        pairs = zip(self.values, self.shares, strict=True)
-        return np.array(
-            [v[np.searchsorted(p, q.clip(1e-12, 1 - 1e-12)).clip(max=len(v) - 1)] for v, p in pairs]
-        )
+        q, pairs = q.clip(1e-12, 1 - 1e-12), zip(self.values, self.shares, strict=True)
+        return np.array([v.take(np.searchsorted(p, q), mode="clip") for v, p in pairs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +85,27 @@ class _Shifted(Marginal):
 
 
 class Linked(Distribution):
-    """f(y) = f_inner(z) · Π_j factor_j(y). `codecs` are those of the inner columns."""
+    """f(y) = f_inner(z) · Π_j factor_j(y).
+
+    `codecs` are those of the inner columns, and `covariates` returns the model of any given ones.
+    A `rough` one makes only a few copies of a stranded row.
+    """
 
     def __init__(
-        self, inner: Distribution, links: Links, codecs: Sequence[Codec], copies: int | None = None
+        self,
+        inner: Distribution,
+        links: Links,
+        codecs: Sequence[Codec],
+        covariates: Callable[[], Distribution] | None,
+        rough: bool = False,
     ) -> None:
-        self.inner, self.links, self.codecs, self.copies = inner, links, codecs, copies
+        self.inner, self.links, self.codecs, self.covariates = inner, links, codecs, covariates
         self.axes, self.modelled, self.needs_given = links.axes, inner.modelled, inner.needs_given
-        self.completer = Completer(inner, links)
+        self.completer = Completer(inner, links, rough)
 
     @cached_property
     def for_ranking(self) -> "Linked":
-        return Linked(self.inner, self.links, self.codecs, _RANKING_COPIES)
+        return Linked(self.inner, self.links, self.codecs, self.covariates, rough=True)
 
     def _known(self, rows: Observations) -> Observations:
         """Return the rows with unseen keys kept, and with the keys that their lookups give."""
@@ -112,59 +133,35 @@ class Linked(Distribution):
         """Rank a row that breaks a rule below every row that keeps them all."""
         rows = self._known(rows)
         broken = np.any([link.is_broken(rows.values) for link in self.links.links], axis=0)
-        for parent, lookups in self.links.lookups.items():
-            if parent >= len(self.axes) - self.links.hidden:
-                broken |= np.nansum(rows.values[[link.column for link in lookups]], axis=0) > 1
-        return self.inner.log_widths(self._inward(rows)) + np.where(broken, 100.0, 0.0)
-
-    def _refined(
-        self, rows: Observations, rng: np.random.Generator, effective: float | None
-    ) -> Iterator[Completed]:
-        """Yield each row once, with enough copies or as many as the budget allows.
-
-        Enough is so many `effective` ones, or else those that give its density to `_ERROR`.
-        """
-        count = self.copies or int(
-            max(_FIRST_COPIES // (1 if effective is None else 4), 2 * (effective or 0))
-        )
-        todo = np.arange(len(rows))
-        while len(todo):
-            cost = _GROWTH * count * len(todo)
-            cost += _PATTERN_COPIES * len(list(rows[todo].patterns())) * bool(len(todo) > 1)
-            last, again = self.copies or cost > _BUDGET or _GROWTH * count > _MOST_COPIES, []
-            for some in self.completer.completed(rows[todo], count, rng):
-                enough = (
-                    1 / some.effective - 1 / count < _ERROR**2
-                    if effective is None
-                    else some.effective >= effective
-                )
-                done = enough | bool(last)
-                again.append(todo[some.rows[~done]])
-                if done.any():
-                    yield Completed(
-                        todo[some.rows[done]], some.copies[:, done], some.log_weights[done]
-                    )
-            todo, count = np.concatenate(again), count * _GROWTH
+        for label in self.links.hidden_labels:
+            broken |= np.nansum(rows.values[self.links.shown_as(label)], axis=0) > 1
+        return self.inner.log_widths(self._inward(rows)) + _BROKEN * broken
 
     def log_integral(self, rows: Observations) -> Floats:
         y = self.links.deduced(rows.values)
         values = self.inner.log_integral(Observations(self.links.inner(y)))
-        if np.isinf(y).any():
-            values[np.isinf(y).any(axis=0)] = -np.inf
+        values[np.isinf(y).any(axis=0)] = -np.inf
         values += np.where(values > -np.inf, self.links.log_factor(y), 0)
-        if np.isnan(y).any() and len(
-            stranded := np.flatnonzero(self.links.stranded(y).any(axis=0) & (values > -np.inf))
-        ):
-            for some in self._refined(Observations(y[:, stranded]), np.random.default_rng(0), None):
-                own = stranded[some.rows]
-                values[own] += np.where(
-                    some.log_density > -np.inf, some.log_density, self._log_unmet(y[:, own])
-                )
+        if not (empty := np.isnan(y)).any():
+            return values
+        stranded = self.links.stranded(y).any(axis=0) & (values > -np.inf)
+        if self.covariates:  # A lone given parent is summed over on a grid, with no sampling.
+            filled = y.copy()
+            filled[self.given] = 0
+            alone = (empty[self.given].sum(axis=0) == 1) & ~self.links.stranded(filled).any(axis=0)
+            if (gridded := stranded & alone).any():
+                averaged = Lenient(self, self.covariates)
+                values[gridded] = averaged.log_integral(Observations(y[:, gridded]))
+            stranded &= ~alone
+        places, rng = np.flatnonzero(stranded), np.random.default_rng(0)
+        for some in self.completer.refined(Observations(y[:, places]), rng):
+            own, met = places[some.rows], some.log_density > -np.inf
+            values[own] += np.where(met, some.log_density, self._log_unmet(y[:, own]))
         return values
 
     def _log_unmet(self, y: Floats) -> Floats:
-        """Return the log density of stranded cells that no copy could meet, as if they broke a rule."""
-        total = np.full(y.shape[1], -np.log(_MOST_COPIES))
+        """Return the log density of stranded cells that no copy met, as if they broke a rule."""
+        total = np.full(y.shape[1], -np.log(MOST_COPIES))
         for j, cells in enumerate(self.links.stranded(y)):
             if cells.any():
                 total[cells] += self.axes[j].log_base(y[j, cells])
@@ -180,39 +177,27 @@ class Linked(Distribution):
             plain = np.repeat(~stranded, repeats)
             z = self.inner.draw(self._inward(rows[~stranded]), repeats, rng)
             y[:, plain] = self.links.outer(z, y[:, plain], rng)
-        effective = min(_COPIES_PER_DRAW * repeats, _MOST_COPIES // 2)
-        for some in self._refined(rows[stranded], rng, effective):
-            owners = np.repeat(np.arange(len(some.rows)), repeats)
-            # Systematic resampling repeats a copy as seldom as its weight allows.
-            marks = (
-                rng.permuted(np.tile(np.arange(repeats), (len(some.rows), 1)), axis=1)
-                + rng.random((len(some.rows), 1))
-            ) / repeats
-            cumulative = some.shares.cumsum(axis=1)
-            picks = np.ravel(
-                [np.searchsorted(p, m * p[-1]) for p, m in zip(cumulative, marks, strict=True)]
-            )
+        effective = min(_COPIES_PER_DRAW * repeats, MOST_COPIES // 2)
+        for some in self.completer.refined(rows[stranded], rng, effective):
             places = np.flatnonzero(stranded)[some.rows, None] * repeats + np.arange(repeats)
-            y[:, places.ravel()] = some.copies[:, owners, picks]
+            y[:, places.ravel()] = some.resampled(repeats, rng)
         return y
 
     def draw_recorded(
         self, codecs: Sequence[Codec], rows: Observations, repeats: int, rng: np.random.Generator
     ) -> Floats:
-        """A linked cell follows from its rounded parents. A row is redrawn if that passes an end."""
+        """A linked cell follows from its rounded parents. One past an end redraws its row."""
         known = np.repeat(rows.values, repeats, axis=1)
         y, outside = recorded(self.links, self.codecs, self.draw(rows, repeats, rng), known, rng)
         for _ in range(_REDRAWS):
             if not len(again := np.flatnonzero(outside)):
                 break
-            drawn = (
-                self.draw(rows, len(again), rng)
-                if len(rows) == 1
-                else self.draw(rows[again // repeats], 1, rng)
-            )
-            y[:, again], outside[again] = recorded(
-                self.links, self.codecs, drawn, known[:, again], rng
-            )
+            if len(rows) == 1:
+                drawn = self.draw(rows, len(again), rng)
+            else:
+                drawn = self.draw(rows[again // repeats], 1, rng)
+            redrawn = recorded(self.links, self.codecs, drawn, known[:, again], rng)
+            y[:, again], outside[again] = redrawn
         return y
 
     def spreads(self, rows: Observations, rng: np.random.Generator) -> Iterator[Spread]:
@@ -234,7 +219,7 @@ class Linked(Distribution):
                 values = link.value(y[:, own], 0 * own)
                 values = np.where(np.isnan(values), link.drawn(y[:, own], 0 * own, rng), values)
                 yield Spread(j, own, values[:, None], np.ones((1, 1)))
-        for some in self._refined(rows[tangled], rng, _EFFECTIVE_FOR_MEAN):
+        for some in self.completer.refined(rows[tangled], rng, _EFFECTIVE_FOR_MEAN):
             own, shares = np.flatnonzero(tangled)[some.rows], some.shares
             for j, cells in enumerate(lacking[:, own]):
                 yield Spread(j, own[cells], some.copies[j, cells], shares[cells])
@@ -248,22 +233,8 @@ class Linked(Distribution):
                 residual = self.inner.marginal(j, self._inward(rows), alone)
                 return _Shifted(residual.cells, residual.probabilities, link, rows.values)
         effective = _EFFECTIVE_ALONE if alone else _EFFECTIVE_FOR_ROW
-        parts = [
-            (some.rows, some.copies[j], some.shares)
-            for some in self._refined(rows, np.random.default_rng(0), effective)
-        ]
-        width = max(part[1].shape[1] for part in parts)
-        values, shares = np.full((len(rows), width), np.inf), np.zeros((len(rows), width))
-        for own, v, p in parts:
-            order = np.argsort(v, axis=1)
-            values[own, : v.shape[1]] = np.take_along_axis(v, order, axis=1)
-            shares[own, : v.shape[1]] = np.take_along_axis(p, order, axis=1)
-        cells = self.axes[j].cells(512)
-        places = np.searchsorted((cells.points[1:] + cells.points[:-1]) / 2, values)
-        probabilities = np.array(
-            [np.bincount(k, p, len(cells.points)) for k, p in zip(places, shares, strict=True)]
-        )
-        return _Weighted(cells, probabilities, values, shares.cumsum(axis=1))
+        parts = self.completer.refined(rows, np.random.default_rng(0), effective)
+        return _Weighted.of(list(parts), j, self.axes[j].cells(_CELLS))
 
     def probability(self, rows: Observations) -> Floats:
         rows = self._known(rows)
@@ -276,6 +247,20 @@ class Linked(Distribution):
             return self.inner.moments(self._inward(row), columns)
         return super().moments(row, columns)
 
+    def freedom(self, row: Observations, columns: Sequence[int]) -> int:
+        """It is the rank of the columns' slopes in the inner cells, judged by which are not 0."""
+        known = np.flatnonzero(~np.isnan(row.values[:, 0])).tolist()
+        fixed = {
+            j for j, link in self.links.of.items() if isinstance(link, Relation) and not link.unit
+        }
+        smooth = {j for j in row.unknown if not is_whole(self.axes[j])} - fixed
+        moved_by = np.zeros((len(self.axes), len(self.axes)))
+        for j in columns:
+            cells = self.links.ancestry([j], known) & smooth
+            # A function of point masses has point masses too, and shares only finite information.
+            moved_by[j, list(cells if j in fixed and cells else {j, *cells})] = 1
+        return int(structural_rank(csr_array(moved_by)))
+
     def divergence(self, row: Observations, columns: Sequence[int]) -> float:
         if self._is_plain(row := self._known(row), columns):
             return self.inner.divergence(self._inward(row), columns)
@@ -287,16 +272,12 @@ class Linked(Distribution):
         return float(self.axes[j].log_base(self.draws(row)[j]).mean())
 
     def entropy(self, row: Observations, columns: Sequence[int]) -> float:
-        """Where the columns hold their own ancestors, it is the inner one less the mean log factor."""
-        known = np.flatnonzero(~np.isnan((row := self._known(row)).values[:, 0])).tolist()
-        closed = self.links.ancestry(columns, known)
-        hidden = range(len(self.axes) - self.links.hidden, len(self.axes))
-        if self.links.stranded(row.values).any() or not closed <= {*columns, *hidden}:
+        """Where the columns hold their ancestors, it is the inner one less the mean log factor."""
+        links, row = self.links, self._known(row)
+        closed = links.ancestry(columns, known=np.flatnonzero(~np.isnan(row.values[:, 0])))
+        if links.stranded(row.values).any() or not closed <= {*columns, *links.hidden_labels}:
             return super().entropy(row, columns)
-        inner = [
-            j for j in sorted(closed) if not (j in self.links.of and self.links.of[j].is_exact)
-        ]
-        factors = self.links.log_factors(self.draws(row))
-        return self.inner.entropy(self._inward(row), inner) - float(
-            sum(factors[j].mean() for j in closed if j in factors)
-        )
+        inner = sorted(closed.difference(link.column for link in links.links if link.is_exact))
+        factors = links.log_factors(self.draws(row))
+        mean_log_factor = sum(factors[j].mean() for j in closed if j in factors)
+        return self.inner.entropy(self._inward(row), inner) - float(mean_log_factor)

@@ -10,7 +10,7 @@ and the mean weight is the density of the stranded cells given the rest of the r
 the cells that move the equations most, so the weights stay even however thin a ridge is.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,12 +20,18 @@ from anovaspline import kernels
 from anovaspline.arrays import Floats, Ints, blocks
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution
-from anovaspline.links.link import Numeric, Relation, Trend
-from anovaspline.links.solving import Equations, ends_of, is_whole, nearest_point_mass
+from anovaspline.links.link import Relation
+from anovaspline.links.pivoting import solved_copies
 from anovaspline.links.system import Links
 
+_ERROR = 0.01  # The standard error at which a row's log density stops being refined.
+# A row starts with so many copies, and each refinement multiplies them by the next number.
+_FIRST_COPIES, _GROWTH = 128, 4
+# One refinement makes at most so many copies in all, which takes about a second, and of one row.
+_BUDGET, MOST_COPIES = 1 << 20, 1 << 18
+_PATTERN_COPIES = 1 << 13  # Each pattern of gaps costs about as much as so many copies.
+_ROUGH_COPIES = 16
 _BLOCK_COPIES = 1 << 16
-_TYPICAL = 64  # The copies on which the pivots are chosen.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +57,49 @@ class Completed:
         """Kish's effective number of copies of each row."""
         return np.where(self.log_density > -np.inf, 1 / np.square(self.shares).sum(axis=1), 1)
 
+    def resampled(self, repeats: int, rng: np.random.Generator) -> Floats:
+        """Return so many copies of each row, of equal weight: (columns, rows · repeats).
+
+        Systematic resampling repeats a copy as seldom as its weight allows.
+        """
+        n, cumulative = len(self.rows), self.shares.cumsum(axis=1)
+        strata = rng.permuted(np.tile(np.arange(repeats), (n, 1)), axis=1)
+        marks = (strata + rng.random((n, 1))) / repeats
+        picks = [np.searchsorted(p, m * p[-1]) for p, m in zip(cumulative, marks, strict=True)]
+        return self.copies[:, np.arange(n).repeat(repeats), np.ravel(picks)]
+
 
 @dataclass(frozen=True, eq=False)
 class Completer:
-    """Completes rows under the `inner` distribution and its `links`."""
+    """Completes rows under the `inner` distribution and its `links`, with few copies if `rough`."""
 
     inner: Distribution
     links: Links
+    rough: bool = False
 
-    def completed(
+    def refined(
+        self, rows: Observations, rng: np.random.Generator, effective: float | None = None
+    ) -> Iterator[Completed]:
+        """Yield each row once, with enough copies or as many as the budget allows.
+
+        Enough is so many `effective` ones, or else those that give its density to `_ERROR`.
+        """
+        count = max(int(2 * effective), _FIRST_COPIES // _GROWTH) if effective else _FIRST_COPIES
+        count, todo = _ROUGH_COPIES if self.rough else count, np.arange(len(rows))
+        while len(todo):
+            patterns = len(list(rows[todo].patterns())) if len(todo) > 1 else 0
+            next_cost = _GROWTH * count * len(todo) + _PATTERN_COPIES * patterns
+            last, again = self.rough or next_cost > _BUDGET or _GROWTH * count > MOST_COPIES, []
+            for some in self._completed(rows[todo], count, rng):
+                variances = 1 / some.effective - 1 / count  # Of the log mean weights.
+                done = last | (some.effective >= effective if effective else variances < _ERROR**2)
+                own = todo[some.rows]
+                again.append(own[~done])
+                if done.any():
+                    yield Completed(own[done], some.copies[:, done], some.log_weights[done])
+            todo, count = np.concatenate(again), count * _GROWTH
+
+    def _completed(
         self, rows: Observations, count: int, rng: np.random.Generator
     ) -> Iterator[Completed]:
         """Yield blocks of the rows, each with `count` copies."""
@@ -75,11 +115,12 @@ class Completer:
     def _copies(
         self, rows: Observations, count: int, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
+        """Return `count` outer copies of each of some like rows, and their log weights."""
         links, n = self.links, len(rows)
         z = Observations(links.inner(rows.values), rows.intervals)
         known = np.repeat(rows.values, count, axis=1)
         stranded = np.flatnonzero(links.stranded(rows.values[:, :1])).tolist()
-        # Rows that differ only in their stranded cells, as those of a marginal do, share their draws.
+        # Rows that differ only in their stranded cells, as a marginal's do, share their draws.
         alike = not z.intervals and np.array_equal(z.values, z.values[:, [0] * n], equal_nan=True)
         drawn = self.inner.draw(z[:1] if alike and stranded else z, count, rng)
         if not stranded:
@@ -94,14 +135,16 @@ class Completer:
                 picks = kernels.choose(p, np.ones(n), owners, rng.random(len(owners)))
                 z_copies[parent], pivots = lookups[0].keys[picks], [*pivots, parent]
                 logs -= np.log(p[owners, picks])
-        z_copies, slopes, solved_for, solved = self._solved(z_copies, known, stranded, pivots, rng)
+        free = [j for j in self.inner.modelled if j not in pivots]
+        solution = solved_copies(links, self.inner.axes, z_copies, known, free, rng)
+        z_copies, solved_for = solution.z, solution.pivots
         failed = np.isnan(z_copies[solved_for]).any(axis=0)
         z_copies[:, failed] = np.tile(drawn, repeats)[:, failed]
         y = links.outer(z_copies, known, rng)
         # Any other trend takes the residual that its cell needs, and any other rule must hold.
         for j in stranded:
             link = links.of[j]
-            if j not in solved:
+            if j not in solution.columns:
                 logs += link.log_factor(y)
                 if not link.is_exact:
                     z_copies[j], pivots = link.residual(y), [*pivots, j]
@@ -109,102 +152,6 @@ class Completer:
                 logs += np.where(link.is_broken(y), -np.inf, np.log1p(-link.chance))
         others = Observations(drawn).without([*pivots, *solved_for])
         with np.errstate(invalid="ignore"):
-            logs += self.inner.log_integral(Observations(z_copies)) - slopes
+            logs += self.inner.log_integral(Observations(z_copies)) + solution.log_factors
             logs -= np.tile(self.inner.log_integral(others), repeats)
         return y, np.where(failed | np.isnan(logs), -np.inf, logs)
-
-    def _solved(
-        self,
-        z: Floats,
-        known: Floats,
-        stranded: Sequence[int],
-        held: Sequence[int],
-        rng: np.random.Generator,
-    ) -> tuple[Floats, Floats, list[int], list[int]]:
-        """Solve the stranded links of numbers, without moving the cells that are `held`.
-
-        Return the copies, the log determinants, the pivots and the columns that were solved for.
-        """
-        links, axes, n = self.links, self.inner.axes, z.shape[1]
-        numeric = [
-            link
-            for link in map(links.of.get, stranded)
-            if isinstance(link, Relation) or (isinstance(link, Trend) and not link.whole)
-        ]
-        observed = np.flatnonzero(~np.isnan(known[:, 0])).tolist()
-        cells = [
-            j
-            for j in sorted(links.ancestry((link.column for link in numeric), observed))
-            if j in self.inner.modelled
-            and j not in held
-            and axes[j].size > 1
-            and not links.codecs[j].labels
-        ]
-        if not cells:
-            return z, np.zeros(n), [], []
-        # A rounded value stands for any within half a unit.
-        windows = [link.unit if isinstance(link, Relation) else 0.0 for link in numeric]
-        targets = known[[link.column for link in numeric]]
-        few = slice(None, None, max(n // _TYPICAL, 1))
-        chosen, pivots = Equations(links, axes, numeric, known[:, few], targets[:, few]).pivots(
-            z[:, few], cells
-        )
-        if not pivots:
-            return z, np.zeros(n), [], []
-        whole = [is_whole(axes[j]) for j in pivots]
-        if not any(whole):
-            targets = targets + np.array(windows)[:, None] * (rng.random(targets.shape) - 0.5)
-        solved: list[Numeric] = [numeric[k] for k in chosen]
-        equations = Equations(links, axes, solved, known, targets[chosen])
-        z, slopes, roots = _a_root(equations, z, pivots, rng)
-        smooth = ~np.array(whole)
-        for j in pivots:
-            if is_whole(axes[j]) or len(axes[j].atoms):
-                nearest = nearest_point_mass(axes[j], z[j])
-                snapped = np.abs(nearest - z[j]) < (
-                    np.inf if is_whole(axes[j]) else 1e-7 * equations.spreads([j])
-                )
-                z[j] = np.where(snapped, nearest, z[j])
-                if len(pivots) == 1:  # A point mass has no Jacobian.
-                    slopes[snapped] = 1
-        # A whole pivot meets its equation with a probability, and the others with a density.
-        moved = np.flatnonzero(np.nan_to_num(slopes[:, :, smooth]).any(axis=(0, 2)))[: smooth.sum()]
-        heights = sum(
-            link.log_height
-            for k, link in enumerate(solved)
-            if k not in moved and isinstance(link, Relation)
-        )
-        with np.errstate(invalid="ignore"):
-            log_determinants = np.linalg.slogdet(
-                slopes[:, moved][:, :, smooth][:, :, : len(moved)]
-            )[1]
-        return (
-            z,
-            log_determinants - np.log(roots) - heights,
-            pivots,
-            [link.column for link in solved],
-        )
-
-
-def _a_root(
-    equations: Equations, z: Floats, pivots: Sequence[int], rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats]:
-    """Return a solution for each copy, its slopes, and among how many it was chosen at random.
-
-    A formula that may turn is solved from both ends of the first pivot's range.
-    """
-    if not any(link.formula.may_turn for link in equations.stranded):
-        return *equations.solved(z, pivots), np.ones(z.shape[1])
-    found = []
-    for end in ends_of(equations.axes[pivots[0]]):
-        start = z.copy()
-        start[pivots[0]] = end
-        found.append(equations.solved(start, pivots))
-    (first, first_slopes), (second, second_slopes) = found
-    two = np.abs(first - second)[pivots[0]] > 1e-6 * equations.spreads(pivots[:1])
-    other = np.where(two, rng.random(len(two)) < 0.5, np.isnan(first[pivots[0]]))
-    return (
-        np.where(other, second, first),
-        np.where(other[:, None, None], second_slopes, first_slopes),
-        1.0 + two,
-    )

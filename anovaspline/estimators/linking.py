@@ -23,8 +23,9 @@ from anovaspline.links.link import Link, Trend
 from anovaspline.links.solving import with_parents_solved
 from anovaspline.links.system import Links
 from anovaspline.select.state import Plan
+from anovaspline.space.design import Subset
 
-_GAP_ROWS = 8192
+_GAP_ROWS = 8192  # The trees of the gaps are shallow, and settle on so many rows.
 
 
 def links_of(
@@ -46,21 +47,19 @@ def links_of(
     found, columns = find_links(columns, table.sample, scope)
     if not found:
         return None, columns
-    codecs, axes = (
-        [column.codec for column in columns],
-        [column.candidates[0]() for column in columns],
-    )
+    codecs = [column.codec for column in columns]
+    axes = [column.candidates[0]() for column in columns]
     return Links(found, codecs, axes, len(columns) - len(plan.names)), columns
 
 
 def outer_rows(links: Links, y: Floats) -> Floats:
-    """Return a table's encoded rows with its hidden labels, and without the ends of any intervals."""
-    shown = len(links.codecs) - links.hidden
+    """Return a table's encoded rows with its hidden labels, and without any intervals' ends."""
+    shown = links.hidden_labels.start
     return links.deduced(np.vstack([y[:shown], np.full((links.hidden, y.shape[1]), np.nan)]))
 
 
 def _inner_rows(links: Links, y: Floats) -> Floats:
-    ends = y[len(links.codecs) - links.hidden :]
+    ends = y[links.hidden_labels.start :]
     z = np.vstack([with_parents_solved(links, outer_rows(links, y)), ends])
     return np.where(np.isnan(z), np.nan, z)  # NaN has many spellings in bits, and rows are hashed.
 
@@ -79,34 +78,30 @@ def with_residuals(
         while name in names:
             name += "_"
         names[j] = name
-        columns[j] = number_column(
-            _residual_codec(name, link), Tally.of(sample, j), ranges[j], settings, False
-        )
+        codec = _residual_codec(name, link)
+        columns[j] = number_column(codec, Tally.of(sample, j), ranges[j], settings, False)
     rows = table.rows.derived([column.codec for column in columns], partial(_inner_rows, links))
-    mains = [(j,) for j in range(len(plan.names), len(names))]
-    # A hidden label takes the smoothing of its first dummy.
-    own, smoothing = (
-        [*range(len(plan.names)), *(links.lookups[j][0].column for (j,) in mains)],
-        plan.smoothing,
-    )
-    plan = replace(plan, smoothing=lambda s: smoothing(tuple(sorted(own[j] for j in s))))
-    plan = replace(
+
+    def smoothing(term: Subset) -> float | None:
+        """A hidden label takes the smoothing of its first dummy."""
+        return plan.smoothing(tuple(sorted(links.shown_as(j)[0] for j in term)))
+
+    inner = replace(
         plan,
         names=names,
-        include=[*plan.include, *mains],
+        include=[*plan.include, *((j,) for j in links.hidden_labels)],
+        smoothing=smoothing,
         has_residuals=not all(link.is_exact for link in links.links),
     )
-    return columns, replace(table, rows=rows, sample=sample, ranges=ranges), plan
+    return columns, replace(table, rows=rows, sample=sample, ranges=ranges), inner
 
 
 def _residual_codec(name: str, link: Link) -> Codec:
-    if isinstance(link, Trend):
-        return (
-            Codec(name, Discrete(), "integer")
-            if link.whole
-            else Codec(name, Continuous(atoms=None), "float")
-        )
-    return Codec(name, Continuous(), "float")
+    if not isinstance(link, Trend):  # Its one value is an atom.
+        return Codec(name, Continuous(), "float")
+    if link.whole:
+        return Codec(name, Discrete(), "integer")
+    return Codec(name, Continuous(atoms=None), "float")
 
 
 def with_links(record: Record, links: Links, table: Table) -> Record:
@@ -120,12 +115,10 @@ def with_links(record: Record, links: Links, table: Table) -> Record:
     # Gaps are those of the table's own cells. Completions that ignore a stranded cell will do.
     sample, rng = table.thinned(_GAP_ROWS).sample, np.random.default_rng(0)
     y = outer_rows(links, sample.y)
-    rows = Observations(
-        with_parents_solved(links, y),
-        Observations.unstacked(sample.y, table.rows.censored).intervals,
-    )
-    empty = Observations(y, rows.intervals).empty_cells
-    empty[len(y) - links.hidden :] = False
+    intervals = Observations.unstacked(sample.y, table.rows.censored).intervals
+    rows = Observations(with_parents_solved(links, y), intervals)
+    empty = Observations(y, intervals).empty_cells
+    empty[links.hidden_labels] = False
     inner = Lenient(record.distribution, record.covariates)
     completed = replace(sample, y=links.outer(inner.draw(rows, 1, rng), y, rng), imputed=empty)
     labelled = [bool(codec.labels) for codec in links.codecs]

@@ -232,7 +232,7 @@ def make_request(
 def _stated_links(
     links: Any, names: list[str], unlinked: set[str], censored: set[str]
 ) -> dict[str, tuple[str, ...]]:
-    """Return the parents of each column that ``links=`` names, with parents before their children."""
+    """Return the parents of each column that ``links=`` names, parents first."""
     if not isinstance(links, Mapping):
         if links is not False and not (isinstance(links, str) and links == "auto"):
             raise DataError(
@@ -244,19 +244,16 @@ def _stated_links(
         check_names([name, *parents], names, "links=")
         if name in unlinked or censored.intersection(parents) or not parents:
             raise DataError(
-                f"Column {name!r} cannot be linked to {list(parents)}. Name a modelled column and at "
-                "least one parent, none of them censored."
+                f"Column {name!r} cannot be linked to {list(parents)}. Name a modelled column and "
+                "at least one parent, none of them censored."
             )
     try:
-        return {
-            name: stated[name]
-            for name in TopologicalSorter(stated).static_order()
-            if name in stated
-        }
+        order = list(TopologicalSorter(stated).static_order())
     except CycleError as error:
         raise DataError(
             f"The links of {error.args[1]} go round in a circle. Leave one out."
         ) from None
+    return {name: stated[name] for name in order if name in stated}
 
 
 def _censoring(censored: Any, available: list[str], given: tuple[str, ...]) -> dict[str, Censored]:

@@ -141,9 +141,9 @@ def _problem(
         incomplete = IncompleteLikelihood if table.whole else StreamedLikelihood
         likelihood = incomplete(likelihood, completions, sweeps)
     probes = probes_of(axes, likelihood.completed(sample))
-    return Problem(
-        likelihood, plan.smoothing, JunctionTreeIntegration(), probes, tick, plan.has_residuals
-    ), statistics
+    exact = JunctionTreeIntegration()
+    problem = Problem(likelihood, plan.smoothing, exact, probes, tick, plan.has_residuals)
+    return problem, statistics
 
 
 def finish(

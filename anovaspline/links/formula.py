@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, nearest
 
 LOG = 0.0  # The power that stands for the logarithm, as in Box and Cox's family.
 _RAISED = {1.0: "", 2.0: "²", 3.0: "³"}
@@ -16,7 +16,8 @@ _RAISED = {1.0: "", 2.0: "²", 3.0: "³"}
 class Factor:
     """(x + `shift`) to a `power`, where x is a `column`, or in a spread its `absolute` value.
 
-    The base is held at or above a `floor` far below the data, so that every row has a value.
+    The base is held at or above a `floor` far below the data, so that every row has a value. With
+    `keys`, which increase, x is instead the one of the `values` that belongs to the nearest key.
     """
 
     column: int
@@ -24,10 +25,14 @@ class Factor:
     shift: float = 0.0
     floor: float = -math.inf
     absolute: bool = False
+    keys: Sequence[float] = ()
+    values: Sequence[float] = ()
 
     def __call__(self, y: Floats) -> Floats:
         """Return the factor at the rows y, of shape (columns, n)."""
         x = np.abs(y[self.column]) if self.absolute else y[self.column]
+        if self.keys:
+            x = np.where(np.isnan(x), np.nan, np.take(self.values, nearest(np.array(self.keys), x)))
         base = np.maximum(x + self.shift, self.floor)
         with np.errstate(all="ignore"):
             return np.log(base) if self.power == LOG else base**self.power
@@ -35,12 +40,15 @@ class Factor:
     def written(self, names: Sequence[str]) -> str:
         """Return the factor as text, without the sign of its power."""
         name, power = names[self.column], abs(self.power)
+        if self.keys:
+            return f"lookup({name})"
         if power == LOG:
             return f"log({name} + {number(self.shift)})" if self.shift else f"log({name})"
         return f"√{name}" if power == 0.5 else name + _RAISED.get(power, f"^{number(power)}")
 
 
 Product = Sequence[Factor]
+Form = tuple[Product, ...]  # A formula without its coefficients.
 
 
 def value_of(product: Product, y: Floats) -> Floats:
@@ -78,14 +86,15 @@ class Formula:
     @property
     def is_plain_sum(self) -> bool:
         """Whether it only adds and subtracts columns."""
-        plain = len(self.factors) == len(self.products) and {f.power for f in self.factors} == {1}
-        return plain and {abs(c) for c in self.coefficients} == {1}
+        plain = all(factor.power == 1 and not factor.keys for factor in self.factors)
+        unscaled = {abs(c) for c in self.coefficients} == {1}
+        return plain and unscaled and len(self.factors) == len(self.products)
 
     @property
     def is_simple(self) -> bool:
         """Whether it reads as a law: one product, or distinct columns with round coefficients."""
-        round_numbers = all(float(f"{c:.3g}") == c for c in self.coefficients)
-        return len(self.products) == 1 or (round_numbers and len(self.factors) == len(self.columns))
+        are_round = all(float(f"{c:.3g}") == c for c in self.coefficients)
+        return len(self.products) == 1 or (are_round and len(self.factors) == len(self.columns))
 
     @property
     def may_turn(self) -> bool:

@@ -1,7 +1,7 @@
 """The kinds of link. Each replaces one column y by a residual r, given the column's parents.
 
 A link multiplies the density of the residual by a *factor*. For a close link that is the Jacobian
-|∂r/∂y|. An exact link or a lookup has the residual 0, and its factor is the whole of f(y | parents).
+|∂r/∂y|. An exact link has the residual 0, and its factor is the whole of f(y | parents).
 """
 
 from abc import ABC, abstractmethod
@@ -188,10 +188,10 @@ class Lookup(Rule):
 
     def written(self, codecs: Sequence[Codec]) -> str:
         own, parent = codecs[self.column], codecs[self.parent]
-        if len(keys := self.keys[self.values == 1]) == 1 and own.labels in ([], [False, True]):
-            if set(self.margin.atoms) == {0, 1}:
-                key = repr(parent.decode(keys).tolist()[0]) if parent.labels else number(keys[0])
-                return f"{own.name} = ({parent.name} is {key})"
+        is_flag = own.labels in ([], [False, True]) and set(self.margin.atoms) == {0, 1}
+        if is_flag and len(keys := self.keys[self.values == 1]) == 1:
+            key = repr(parent.decode(keys).tolist()[0]) if parent.labels else number(keys[0])
+            return f"{own.name} = ({parent.name} is {key})"
         return f"{own.name} = lookup({parent.name})"
 
 
@@ -216,7 +216,7 @@ class Trend(Link):
     """
 
     formula: Formula
-    log_spread: Formula = Formula()
+    log_spread: Formula
     ranges: Floats
     logged: Sequence[float] = ()
     whole: bool = False
@@ -254,7 +254,7 @@ class Trend(Link):
         """Return t(y)."""
         if not self.logged:
             return own
-        held = own.clip(*self.logged)
+        held = own.clip(self.logged[0], self.logged[1])
         return np.log(held) + (own - held) / held
 
     def residual(self, y: Floats) -> Floats:
@@ -288,22 +288,19 @@ class Trend(Link):
 
 
 def _in_units(formula: Formula, codecs: Sequence[Codec], column: int) -> str:
-    """Return a formula as text, with the units of any times in it, which it takes in seconds."""
-    timed, names = codecs[column].is_time, [codec.name for codec in codecs]
-    coefficients, alike = list(formula.coefficients), True
+    """Return a formula as text. Where times meet numbers, its seconds are written as days."""
+    is_time, names = codecs[column].is_time, [codec.name for codec in codecs]
+    coefficients, mixed = list(formula.coefficients), False
     for k, (factor, *others) in enumerate(formula.products):
-        if not others and (own := codecs[factor.column]).is_time != timed:
-            coefficients[k] *= 1 / DAY if timed else DAY
-            names[factor.column], alike = f"days({own.name})", False
-    coefficients = [float(number(c)) for c in coefficients]
-    constant = None
-    if timed:
-        seconds = abs(formula.constant)
-        constant = (
-            f"{number(seconds / DAY)} days"
-            if seconds >= DAY or not alike
-            else f"{number(seconds)} s"
-        )
+        if not others and (parent := codecs[factor.column]).is_time != is_time:
+            coefficients[k] *= 1 / DAY if is_time else DAY
+            names[factor.column] = f"{parent.name} days" if is_time else f"days({parent.name})"
+            mixed = True
+    constant, seconds = None, abs(formula.constant)
+    if is_time:
+        in_days = mixed or seconds >= DAY
+        constant = f"{number(seconds / DAY)} days" if in_days else f"{number(seconds)} s"
+    coefficients = [float(number(c)) for c in coefficients]  # So that a 1 is left out.
     return replace(formula, coefficients=coefficients).written(names, constant)
 
 

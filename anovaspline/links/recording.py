@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, nearest
 from anovaspline.data.encoding import Codec
 from anovaspline.data.precision import Precision
 from anovaspline.links.link import Lookup, Trend
@@ -64,6 +64,6 @@ def recorded(
 
 def _at_atoms(atoms: Floats, drawn: Floats, implied: Floats) -> Floats:
     """Return each implied value as the atom that it is but for rounding error, or else as drawn."""
-    nearest = atoms[np.searchsorted((atoms[1:] + atoms[:-1]) / 2, drawn)]
-    close = np.abs(nearest - implied) <= np.abs(drawn - implied) + 1e-6 * np.ptp(atoms)
-    return np.where(close, nearest, drawn)
+    atom = atoms[nearest(atoms, drawn)]
+    close = np.abs(atom - implied) <= np.abs(drawn - implied) + 1e-6 * np.ptp(atoms)
+    return np.where(close, atom, drawn)

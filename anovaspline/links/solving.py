@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, nearest
 from anovaspline.axes.axis import Axis
 from anovaspline.links.link import Numeric, Relation
 from anovaspline.links.system import Links
@@ -39,7 +39,7 @@ def nearest_point_mass(axis: Axis, y: Floats) -> Floats:
     """Return the atom nearest to each value, or the whole number if the axis is of those."""
     if not len(atoms := axis.atoms):
         return np.round(y)
-    return atoms[np.searchsorted((atoms[1:] + atoms[:-1]) / 2, y)]
+    return atoms[nearest(atoms, y)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ def with_parents_solved(links: Links, y: Floats) -> Floats:
     for link in reversed(links.links):
         if not isinstance(link, Numeric) or link.left > _TIGHT:
             continue
-        for j in link.parents:
+        for j in {factor.column for factor in link.formula.factors if not factor.keys}:
             others = [link.column, *(k for k in link.parents if k != j)]
             rows = np.flatnonzero(np.isnan(y[j]) & ~np.isnan(y[others]).any(axis=0))
             if len(rows):
@@ -170,7 +170,7 @@ def _only_root(links: Links, link: Numeric, j: int, y: Floats) -> Floats:
     first, second = (np.where(np.abs(r - (low + high) / 2) < 2 * width, r, np.nan) for r in roots)
     root = np.where(np.abs(first - second) > 1e-6 * width, np.nan, np.fmin(first, second))
     if is_whole(axis) or len(axis.atoms):
-        nearest = nearest_point_mass(axis, root)
-        snapped = is_whole(axis) | (np.abs(nearest - root) < 1e-6 * width)
-        root = np.where(snapped & ~np.isnan(root), nearest, root)
+        point = nearest_point_mass(axis, root)
+        snapped = is_whole(axis) | (np.abs(point - root) < 1e-6 * width)
+        root = np.where(snapped & ~np.isnan(root), point, root)
     return np.where(axis.log_base(np.nan_to_num(root)) > -np.inf, root, np.nan)

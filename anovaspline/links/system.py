@@ -40,6 +40,15 @@ class Links:
         """The link of each linked column."""
         return {link.column: link for link in self.links}
 
+    @property
+    def hidden_labels(self) -> range:
+        """The positions of the hidden columns."""
+        return range(len(self.codecs) - self.hidden, len(self.codecs))
+
+    def shown_as(self, j: int) -> list[int]:
+        """Return the table's columns that stand for column j: itself, or else its dummies."""
+        return [link.column for link in self.lookups[j]] if j in self.hidden_labels else [j]
+
     def ancestry(self, columns: Iterable[int], known: Collection[int] = ()) -> set[int]:
         """Return some columns and all that they follow from, short of any that are `known`."""
         found = set(columns)

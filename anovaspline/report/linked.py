@@ -20,22 +20,15 @@ def table(links: Links | None) -> pd.DataFrame:
 
     The parents of a dummy are the other dummies of its set.
     """
-    rows = []
-    for j, link in sorted(links.of.items()) if links else ():
-        assert links is not None
-        parents = [k for parent in link.parents for k in _shown(links, parent) if k != j]
-        names = tuple(links.codecs[k].name for k in parents)
-        rows.append(
-            (links.codecs[j].name, names, link.written(links.codecs), link.is_exact, link.left)
-        )
+    rows = [_row(links, j) for j in sorted(links.of)] if links else []
     frame = pd.DataFrame(rows, columns=["column", "parents", "formula", "exact", "left"])
     return frame.astype({"exact": bool, "left": float})
 
 
-def _shown(links: Links, j: int) -> list[int]:
-    """Return the table's columns that stand for column j: itself, or a hidden label's dummies."""
-    hidden = j >= len(links.codecs) - links.hidden
-    return [link.column for link in links.lookups[j]] if hidden else [j]
+def _row(links: Links, j: int) -> tuple[str, tuple[str, ...], str, bool, float]:
+    link, codecs = links.of[j], links.codecs
+    parents = (codecs[k].name for parent in link.parents for k in links.shown_as(parent) if k != j)
+    return codecs[j].name, tuple(parents), link.written(codecs), link.is_exact, link.left
 
 
 def terms_by_column(record: Record) -> Iterator[tuple[str, ...]]:
@@ -44,7 +37,7 @@ def terms_by_column(record: Record) -> Iterator[tuple[str, ...]]:
         yield from map(record.names, record.terms)
         return
     for s in record.terms:
-        for columns in product(*(_shown(links, j) for j in s)):
+        for columns in product(*map(links.shown_as, s)):
             yield tuple(links.codecs[j].name for j in columns)
 
 

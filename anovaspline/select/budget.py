@@ -1,4 +1,4 @@
-"""What an automatic fit may spend: cells of junction tree, and coefficients in one clique."""
+"""What an automatic fit may spend: cells and coefficients in one clique, and work in one step."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ import numpy as np
 
 from anovaspline.integrate.exact import order
 from anovaspline.integrate.exact.integrator import MAX_CELLS
+from anovaspline.select.work import Work
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.problem import Problem
 from anovaspline.space.design import Subset
@@ -19,8 +20,6 @@ _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
 # A residual depends a little on many columns. Without room of its own, its terms crowd out those of
 # the core, which then scores 0.06 nats a row less than it does alone on two benchmark tables.
 _WITH_RESIDUALS = 2
-# So many entries take about a quarter of a second in each step. Over so many rows, more is allowed.
-_GROUPED_WORK, _GROUPED_ROWS = 6e6, 4000
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
 MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
 
@@ -30,22 +29,29 @@ class Budget:
 
     A Newton step costs the cells of every clique and the cube of each one's dimension. So many
     cliques must each be smaller. A Monte Carlo fit has one clique, and its cells do not matter.
+    No move may take the `work` of a step beyond `most_work`.
     """
 
-    def __init__(self, problem: Problem, estimate: Estimate, ranks: Mapping[Subset, Ranks]) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        estimate: Estimate,
+        ranks: Mapping[Subset, Ranks],
+        most_work: float = math.inf,
+    ) -> None:
         self.space, self.axes, self.sizes = estimate.space, estimate.space.axes, estimate.sizes
         self.rows, self.exact = (
             len(problem.likelihood.evidence.weights),
             problem.integration.is_exact,
         )
         self.nodes = {j: self._nodes(j, size) for j, size in self.sizes.items()}
-        self.most_cells = float(
-            np.clip(_CELLS_PER_ROW * problem.n, _CLIQUE_CELLS / 5, _CLIQUE_CELLS)
-        )
+        self._finer_nodes = dict(self.nodes)  # After this round's growth.
+        cells = np.clip(_CELLS_PER_ROW * problem.n, _CLIQUE_CELLS / 5, _CLIQUE_CELLS)
+        self.most_cells, self.most_work = float(cells), most_work if self.exact else math.inf
         share = max(len(self.nodes) - 3, 1) ** -0.5  # A chain of cliques of four has p − 3 of them.
-        most = max(_ONE_CLIQUE * share, _MANY_CLIQUES) * (
-            _WITH_RESIDUALS if problem.has_residuals else 1
-        )
+        most = max(_ONE_CLIQUE * share, _MANY_CLIQUES)
+        if problem.has_residuals:
+            most *= _WITH_RESIDUALS
         limit = int(min(most, _FEW_ROWS + problem.n * share))
         if self.rows > 1:  # A conditional fit's Hessian is a sum over its rows.
             limit = min(limit, _ONE_CLIQUE // 2)
@@ -58,8 +64,16 @@ class Budget:
         for k, clique in enumerate(cliques):
             for j in clique:
                 self._holding[j].append(k)
-        for s, shape in ranks.items():
-            self.spend(s, self.space.load(s, shape))
+        # A clique that lies within another is what is left of that without its eliminated column.
+        inner = {clique - {j} for clique in cliques for j in clique}
+        maximal = np.array([clique not in inner for clique in cliques], dtype=float)
+        cells = np.array([*map(self.cells, cliques)], dtype=float)
+        self._spend(ranks)
+        empty = Work(self.space, maximal, cells, np.zeros((len(cliques), 5)))
+        self.work = empty.plus(self._placed(ranks))
+
+    def _placed(self, ranks: Mapping[Subset, Ranks]) -> list[tuple[list[int], Subset, Ranks]]:
+        return [(self.holders(s), s, shape) for s, shape in ranks.items()]
 
     def _nodes(self, j: int, size: int) -> int:
         return len(self.axes[j].rule(size))
@@ -81,10 +95,11 @@ class Budget:
         """Take on new terms, the largest last, if every clique that they widen stays affordable."""
         term = list(new)[-1]
         if self.holders(term):
-            if len(term) > 2 and self.room(term) < 0:
+            work = self.work.plus(self._placed(new))
+            if (len(term) > 2 and self.room(term) < 0) or work.total > self.most_work:
                 return False
-            for s, shape in new.items():
-                self.spend(s, self.space.load(s, shape))
+            self._spend(new)
+            self.work = work
             return True
         limit = max(self.most_cells, *map(self.cells, self.cliques))
         cliques = self.cliques_of([*ranks, term], limit)
@@ -93,8 +108,28 @@ class Budget:
         costly = (c for c in wide if self.cells(c) > self.most_cells)
         if len(cliques) < len(self.nodes) or not all(self.holders(tuple(c)) for c in costly):
             return False
+        before = self.cliques
         self._plan({**ranks, **new}, cliques)
-        return True
+        if self.work.total <= self.most_work:
+            return True
+        self._plan(ranks, before)
+        return False
+
+    def widen(self, term: Subset, ranks: Ranks, k: int, rank: int) -> Ranks:
+        """Return a term's ranks with the k-th raised to `rank` if that is affordable."""
+        j, wider = term[k], (*ranks[:k], rank, *ranks[k + 1 :])
+        work = self.work.plus(self._placed({term: ranks}), -1).plus(self._placed({term: wider}))
+        nodes = self._nodes_for(j, rank)
+        if finer := nodes > self._finer_nodes.get(j, 0):
+            work = work.finer(self._holding[j], nodes / self._finer_nodes[j])
+        if work.total > self.most_work or not self._resolves(j, nodes):
+            return ranks
+        self.work = work
+        self._spend({term: ranks}, -1)
+        self._spend({term: wider})
+        if finer:
+            self._finer_nodes[j] = nodes
+        return wider
 
     def holders(self, term: Subset) -> list[int]:
         """The positions of the cliques that hold a term."""
@@ -105,44 +140,28 @@ class Budget:
         """How many more coefficients a term may have."""
         return self.limit - max(self.loads[k] for k in self.holders(term))
 
-    def spend(self, term: Subset, coefficients: int) -> None:
-        """Record a term's new coefficients."""
-        for k in self.holders(term):
-            self.loads[k] += coefficients
+    def _spend(self, ranks: Mapping[Subset, Ranks], times: int = 1) -> None:
+        for holders, s, shape in self._placed(ranks):
+            load = times * self.space.load(s, shape)
+            for k in holders:
+                self.loads[k] += load
 
-    def grouped_work(self, ranks: Mapping[Subset, Ranks]) -> int:
-        """Return about the entries of the Hessian that belong to groups, summed over the cliques.
+    def _nodes_for(self, j: int, rank: int) -> int:
+        """Return the nodes that this rank needs along column j, or 0 if its rule has enough."""
+        size = self.axes[j].starting_size(rank)
+        return self._nodes(j, size) if self.exact and size > self.sizes.get(j, size) else 0
 
-        Each grouped coefficient meets one group's share of every term in its clique.
-        """
-        widths, grouped = [0] * len(self.cliques), [0] * len(self.cliques)
-        for s, shape in ranks.items():
-            for k in self.holders(s):
-                widths[k] += self.space.width(s, shape)
-                grouped[k] += math.prod(shape) * bool(self.space.grouping(s))
-        largest = (
-            k for k, clique in enumerate(self.cliques) if not any(clique < c for c in self.cliques)
-        )
-        return sum(widths[k] * grouped[k] for k in largest)
-
-    def resolves(self, j: int, rank: int) -> bool:
-        """Tell whether column j can afford a rule that is fine enough for this rank.
+    def _resolves(self, j: int, nodes: int) -> bool:
+        """Tell whether each clique of column j can afford a rule with so many nodes.
 
         A clique may grow to twice the usual limit. One of five or more columns starts near the
         limit, and so may reach twenty times it.
         """
-        size = self.axes[j].starting_size(rank)
-        if not self.exact or size <= self.sizes.get(j, size):
+        if nodes <= self.nodes.get(j, nodes):
             return True
-        growth = self._nodes(j, size) / self.nodes[j]
         cliques = (self.cliques[k] for k in self._holding[j])
         limits = ((self.cells(c), _CLIQUE_CELLS * (2 if len(c) < 5 else 20)) for c in cliques)
-        return growth <= 1 or all(cells * growth <= limit for cells, limit in limits)
-
-
-def most_grouped_work(n: float) -> float:
-    """Return the `Budget.grouped_work` that a search of n rows may reach."""
-    return _GROUPED_WORK * max(n / _GROUPED_ROWS, 1)
+        return all(cells * nodes / self.nodes[j] <= limit for cells, limit in limits)
 
 
 def searching_cells(columns: int) -> float:

@@ -13,7 +13,7 @@ from anovaspline.arrays import Floats
 from anovaspline.data.sample import Sample
 from anovaspline.penalties import Candidates
 from anovaspline.penalties.comparison import price
-from anovaspline.select.budget import Budget, most_grouped_work
+from anovaspline.select.budget import Budget
 from anovaspline.select.groups import GroupTests
 from anovaspline.select.resolution import starting_ranks
 from anovaspline.select.scores import Score
@@ -170,7 +170,7 @@ def extended(
     """
     space, modelled = state.estimate.space, state.estimate.sizes.keys()
     ranks, gains, prices = dict(space.ranks), dict(state.gains), dict(state.prices)
-    budget, refused = Budget(state.problem, state.estimate, ranks), dict(state.refused)
+    budget, refused = state.budget(ranks), dict(state.refused)
     forest = DisjointSet(range(len(space.axes))) if len(state.path) == 1 else None
     # With few modelled columns, every term shares one of them.
     quota = max(_TERMS_PER_COLUMN, len(space.axes) // len(modelled) // 2)
@@ -233,21 +233,20 @@ def _in_exchange(
         if _EXCHANGE_RATIO * worth[pair] > gain:
             break
         fewer = {s: shape for s, shape in ranks.items() if not set(pair) <= set(s)}
-        if (budget := Budget(state.problem, state.estimate, fewer)).admit(fewer, new):
+        if (budget := state.budget(fewer)).admit(fewer, new):
             return pair, fewer, budget
     return None
 
 
 def reassessed(state: State, residuals: Residuals) -> State:
-    """Return the state with its refused terms tested again, now that others may have done their work.
+    """Return the state with its refused terms tested again, since others may now do their work.
 
     Rivals for a column often explain the same dependence, so a term that shares columns with k
     worthier ones counts for 1 / (k + 1) of its gain.
     """
     present, n = residuals.space.ranks, state.problem.n
-    terms = [s for s in state.shortfalls if s not in present][
-        : _PAIRS_TESTED * len(state.plan.names)
-    ]
+    absent = [s for s in state.shortfalls if s not in present]
+    terms = absent[: _PAIRS_TESTED * len(state.plan.names)]
     gains = dict.fromkeys(terms, 0.0)
     for score in _tests(residuals, terms):
         offer = _offer(state, score, present)
@@ -257,33 +256,3 @@ def reassessed(state: State, residuals: Residuals) -> State:
         gains[s] /= 1 + max(taken[j] for j in s)
         taken.update(s)
     return replace(state, refused=gains)
-
-
-def within_grouped_work(
-    state: State, ranks: dict[Subset, Ranks]
-) -> tuple[State, dict[Subset, Ranks]]:
-    """Undo the least worthy of a round's moves, until its grouped terms are affordable.
-
-    Growth in rank goes first, and then the new terms. The first round's forest always stays.
-    """
-    old, n = state.estimate.space.ranks, state.problem.n
-
-    def affordable(ranks: dict[Subset, Ranks]) -> bool:
-        return Budget(state.problem, state.estimate, ranks).grouped_work(
-            ranks
-        ) <= most_grouped_work(n)
-
-    if (
-        len(state.path) == 1
-        or not any(map(state.estimate.space.grouping, ranks))
-        or affordable(ranks)
-    ):
-        return state, ranks
-    grouping = state.estimate.space.grouping
-    ranks = {s: old[s] if s in old and grouping(s) else shape for s, shape in ranks.items()}
-    refused = dict(state.refused)
-    for s in sorted(ranks.keys() - old.keys(), key=lambda s: (state.gains[s], -len(s), s)):
-        if s in ranks and not affordable(ranks):
-            refused[s] = state.gains[s] / n
-            ranks = {t: shape for t, shape in ranks.items() if not set(s) <= set(t)}
-    return replace(state, refused=refused), ranks

@@ -66,9 +66,8 @@ def grown(
         room = budget.room(s) // others if len(s) > 1 else rank
         full = len(space.axes[s[k]].eigenbasis(len(s)))
         wider = min(rank + min(math.ceil(_GROWTH * rank), room), full)
-        if wider > rank and budget.resolves(s[k], wider):
-            ranks[s] = (*ranks[s][:k], wider, *ranks[s][k + 1 :])
-            budget.spend(s, (wider - rank) * others)
+        if wider > rank:
+            ranks[s] = budget.widen(s, ranks[s], k, wider)
     for s in [s for s in ranks if len(s) > 1]:
         for j, rank in zip(s, ranks[s], strict=True):
             if (j,) in ranks:

@@ -14,7 +14,7 @@ from anovaspline.integrate.exact.integrator import MAX_CELLS
 from anovaspline.integrate.rules import probes_of
 from anovaspline.penalties.builtin import Castellan
 from anovaspline.select import moves, resolution
-from anovaspline.select.budget import Budget, searching_cells
+from anovaspline.select.budget import searching_cells
 from anovaspline.select.retreat import retreat
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
@@ -45,8 +45,7 @@ def search(state: State, sample: Sample) -> State:
         if growing:
             if order > 1:
                 state, ranks = moves.extended(state, residuals, order > 2 and k >= _PAIR_ROUNDS)
-            ranks = resolution.grown(maximum, ranks, Budget(problem, estimate, ranks), problem.n)
-            state, ranks = moves.within_grouped_work(state, ranks)
+            ranks = resolution.grown(maximum, ranks, state.budget(ranks), problem.n)
             enough = len(estimate.sizes) * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)

@@ -1,10 +1,14 @@
 """What is to be fitted, and how far a search has come. Neither ever changes in place."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
+from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.penalties import Penalty
+from anovaspline.select.budget import Budget
+from anovaspline.select.work import affordable_step
 from anovaspline.solve.estimate import Estimate, Smoothing
 from anovaspline.solve.problem import Maximum, Problem
 from anovaspline.space.design import Subset
@@ -78,13 +82,16 @@ class Plan:
 class Round:
     """One model on the search's path, whose `penalty` is what its terms paid to enter.
 
-    `loglik` leaves out the base measures, and `dimension` is the effective one.
+    `loglik` leaves out the base measures, and `dimension` is the effective one. The fit has
+    taken so many Newton `steps` up to here, and done this `work`.
     """
 
     terms: tuple[Subset, ...]
     loglik: float
     dimension: float
     penalty: float
+    steps: int
+    work: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,17 +128,29 @@ class State:
         ]
         return {s: self.refused[s] for s in sorted(absent, key=lambda s: (-self.refused[s], s))}
 
-    def worth(self, pair: Subset, terms: Iterable[Subset]) -> float:
-        """Return the nats that a pair is thought to gain, with those of the `terms` that hold it."""
-        return sum(self.gains.get(s, 0.0) for s in terms if set(pair) <= set(s))
+    def worth(self, term: Subset, terms: Iterable[Subset]) -> float:
+        """Return the nats that a term is thought to gain, with the `terms` that hold it."""
+        return sum(self.gains.get(s, 0.0) for s in terms if set(term) <= set(s))
 
     def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "State":
         """Return the state whose estimate has these terms."""
         return replace(self, estimate=self.estimate.with_ranks(ranks, self.problem.smoothing))
 
+    def budget(self, ranks: Mapping[Subset, Ranks]) -> Budget:
+        """Return the room that these terms leave. The first round's forest may take any work."""
+        problem, estimate = self.problem, self.estimate
+        gaps = isinstance(problem.likelihood, IncompleteLikelihood)
+        most = affordable_step(self.path[-1].work, problem.n, len(self.plan.names), gaps)
+        return Budget(problem, estimate, ranks, most if len(self.path) > 1 else math.inf)
+
     def after(self, maximum: Maximum) -> "State":
         """Return the state at a maximum, with that model added to the path."""
-        terms = tuple(maximum.estimate.space.ranks)
+        estimate = maximum.estimate
+        terms = tuple(estimate.space.ranks)
         penalty = sum(self.prices.get(s, 0.0) for s in terms)
-        reached = Round(terms, maximum.loglik, float(maximum.edf.sum()), penalty)
-        return replace(self, estimate=maximum.estimate, path=(*self.path, reached))
+        steps, work = (self.path[-1].steps, self.path[-1].work) if self.path else (0, 0.0)
+        each = Budget(self.problem, estimate, estimate.space.ranks).work.total
+        work += (estimate.iterations - steps) * each
+        dimension = float(maximum.edf.sum())
+        reached = Round(terms, maximum.loglik, dimension, penalty, estimate.iterations, work)
+        return replace(self, estimate=estimate, path=(*self.path, reached))

@@ -91,7 +91,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "lookup": (Lookup, f"{_RULE} parent keys values shares"),
     "trend": (Trend, "column gain left formula log_spread ranges logged whole decimals"),
     "formula": (Formula, "constant coefficients products"),
-    "factor": (Factor, "column power shift floor absolute"),
+    "factor": (Factor, "column power shift floor absolute keys values"),
     "wald": (Wald, "statistic df divergence"),
     "diagnostics": (
         Diagnostics,

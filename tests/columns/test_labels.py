@@ -192,7 +192,7 @@ def test_components_of_many_levels_are_centred_and_their_bands_cover(rng):
 def test_a_model_of_many_levels_does_everything(rng, tmp_path):
     table = towns(rng)[:1500].assign(word=long_tail(rng, 1500).g)
     table["x"] = table.region.str[1:].astype(int) / 10 + rng.normal(size=1500)
-    model = asp.fit(table)
+    model = asp.fit(table, links=False)
     model.save(tmp_path / "model.nc")
     loaded = asp.load(tmp_path / "model.nc")
     assert np.array_equal(loaded.logpdf(table), model.logpdf(table))

@@ -75,7 +75,7 @@ def hidden_label(
 ) -> tuple[Column, list[Lookup]]:
     """Return the label that some dummies stand for, as one more column, and their lookups of it."""
     names, y = [columns[j].codec.name for j in dummies], sample.y[list(dummies)]
-    name = os.path.commonprefix(names).rstrip("_.:= -")
+    name = os.path.commonprefix(names).rstrip("_.:= -")  # noqa: RUF071 (They are not paths.)
     if len(name) < 2 or name in [column.codec.name for column in columns]:
         name = f"{names[0]}_to_{names[-1]}"
     levels, has_level = names, y == 1

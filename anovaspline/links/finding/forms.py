@@ -10,15 +10,14 @@ from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Discrete
 from anovaspline.data.sample import Sample
 from anovaspline.data.times import DAY
+from anovaspline.links.finding.keyed import keyed_forms
 from anovaspline.links.finding.regression import FULL, QUICK, Regression, regress, rounded
 from anovaspline.links.finding.stepwise import Regressors
-from anovaspline.links.formula import LOG, Factor, Formula, Product, value_of
-
-Form = tuple[Product, ...]  # A formula without its coefficients.
+from anovaspline.links.formula import LOG, Factor, Form, Formula, value_of
 
 EXCEPTIONS = 0.02  # The share of the rows that may break an exact relation, as slips of typing do.
 NEARLY_EXACT = 0.15  # A regression is tested for exactness if it leaves less of the spread.
-_CHOOSING_ROWS, _FITTING_ROWS = 1024, 8192  # A close relation shows in a few hundred.
+_CHOOSING_ROWS, _FITTING_ROWS = 1024, 2048  # A close relation shows in a few hundred.
 _SCREENING_ROWS = 30  # Besides two for each regressor.
 _FEWEST_VALUES = 4  # A column with fewer enters only linearly, since any curve fits three points.
 # A trend needs no function that is more correlated than this with its column. A logarithm makes a
@@ -41,9 +40,13 @@ class Forms:
         Whether a factor is defined in every row that has its column, and is no copy of the column.
     sums, products
         The factors, and the logarithms of the columns' sizes, as regressors.
+    keyed
+        For each column, any forms that it nearly keeps whose constant depends on one of the `keys`.
     """
 
-    def __init__(self, columns: Sequence[Column], sample: Sample, numbers: Sequence[int]) -> None:
+    def __init__(
+        self, columns: Sequence[Column], sample: Sample, numbers: Sequence[int], keys: Sequence[int]
+    ) -> None:
         self.columns, self.sample, self.numbers = columns, sample, np.array(numbers)
         self.y, w = sample.y[:, :_FITTING_ROWS], sample.weights[:_FITTING_ROWS]
         self.w, self.few = w / w.mean(), slice(_CHOOSING_ROWS)
@@ -59,10 +62,14 @@ class Forms:
         straightness = self.sums.correlations(np.searchsorted(self.owners, self.owners).tolist())
         self.curved = np.abs(straightness) < [_STRAIGHTEST[f.power] for f in self.factors]
         self.products = Regressors(_log_sizes(self.y[numbers, self.few]), self.w[self.few])
+        self.keyed: dict[int, list[Form]] = {j: [] for j in numbers}
+        for j, form in keyed_forms(sample, [j for j in numbers if not self.is_time(j)], keys):
+            self.keyed[j].append(form)
 
     def _factors(self, j: int) -> Iterator[Factor]:
         yield Factor(j)
-        if self.is_time(j) or len(np.unique(self.y[j, self.few])) < _FEWEST_VALUES:
+        values = np.unique(self.y[j, self.few])
+        if self.is_time(j) or np.count_nonzero(~np.isnan(values)) < _FEWEST_VALUES:
             return
         yield Factor(j, 2.0, floor=0.0 if self.least[j] >= 0 else -math.inf)
         if self.least[j] >= 0:

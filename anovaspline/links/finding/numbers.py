@@ -4,6 +4,7 @@ Each step takes out the column that the remaining ones predict best, so that no 
 ancestor.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from anovaspline.links.finding.regression import QUICK
 from anovaspline.links.finding.relations import relation
 from anovaspline.links.finding.scope import MOST_STRANDED, Scope
 from anovaspline.links.finding.trends import rescaled_trends, trend
+from anovaspline.links.formula import Factor, Formula
 from anovaspline.links.link import Numeric
 
 # The most of its spread that a trend may leave. A pair of splines follows one parent down to the
@@ -26,7 +28,8 @@ from anovaspline.links.link import Numeric
 # its trend beyond the data too.
 _ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.35
 _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
-_TIGHT = 0.06  # A relation that leaves less is a law, and any of its columns can be the linked one.
+_TIGHT = 0.06  # A trend that leaves less may be a law, in which any column can be the linked one.
+_SHORT = 3  # Products. A longer formula that is not exact is a regression, whichever way round.
 _MOST_STRANDED_IF_TIGHT = 0.25  # Such a law gives one lost parent back, so it may strand more rows.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
 _SIMPLER = 0.02  # Nats per row that each further coefficient must gain, between rival formulas.
@@ -35,7 +38,7 @@ _OTHER_PARENTS = 0.1  # Nats per row. Parents that add less to the closest do no
 
 
 def takes_a_trend(column: Column) -> bool:
-    """Tell whether a column can be a residual added to a trend: it has no atom and no stated end."""
+    """Tell whether a column can be a residual added to a trend: it has no atom or stated end."""
     kind, axis = column.codec.kind, column.candidates[0]()
     unbounded = isinstance(kind, Continuous | Discrete) and kind.lower is kind.upper is None
     return unbounded and axis.is_adaptive and not len(axis.atoms)
@@ -55,14 +58,17 @@ def best_link(forms: Forms, j: int, parents: Collection[int], loosest: float) ->
     steady = allowed & forms.total & forms.curved
     robust_sum, any_sum = forms.sum(y, steady, QUICK), forms.sum(y, allowed, rounds=0)
     product = () if forms.is_time(j) else forms.product(j, parents)
-    rivals = sorted(dict.fromkeys([robust_sum, any_sum, product]), key=len)
+    keyed = [form for form in forms.keyed[j] if set(Formula(products=form).columns) <= set(parents)]
+    linear = tuple((Factor(k),) for k in Formula(products=any_sum).columns)
+    rivals = sorted(dict.fromkeys([robust_sum, linear, any_sum, product, *keyed]), key=len)
     fits = {form: fit for form in rivals if (fit := forms.fitted(y, form))}
     for form, fit in fits.items():
         if exact := relation(forms, j, form, fit):
             return exact
     if not (loosest and takes_a_trend(forms.columns[j])):
         return None
-    trends = [trend(forms, j, form, fits[form]) for form in fits if form in (robust_sum, product)]
+    usable = robust_sum, product, *keyed
+    trends = [trend(forms, j, form, fit) for form, fit in fits.items() if form in usable]
     if not (forms.is_whole(j) or forms.is_time(j)):
         trends += rescaled_trends(forms, j, steady)
     best = max(trends, key=lambda link: link.gain - _SIMPLER * link.dimension, default=None)
@@ -80,7 +86,7 @@ class Elimination:
         remaining, taken = set(self.scope.parents), list[Numeric]()
         offers = {j: link for j in self._promising() if (link := self._offer(j, remaining))}
         while offers:
-            best = max(offers.values(), key=lambda link: (link.is_exact, link.gain))
+            best = _first(offers.values())
             # An offer that has lost a parent can only get worse, so it is remade only as it leads.
             if not remaining.issuperset(best.parents):
                 del offers[best.column]
@@ -97,9 +103,9 @@ class Elimination:
     def _promising(self) -> list[int]:
         """Return the columns that a rough look does not rule out."""
         unexplained = self.forms.unexplained()
-        several = bool(self.scope.given) or len(self.scope.parents) > 2
+        several = bool(self.scope.given) or len(unexplained) > 2
         limits = {j: max(self._loosest(j) * several, NEARLY_EXACT) for j in self.scope.children}
-        return [j for j, limit in limits.items() if unexplained[j] < _SCREENED * limit]
+        return [j for j in limits if unexplained[j] < _SCREENED * limits[j] or self.forms.keyed[j]]
 
     def _loosest(self, j: int) -> float:
         """Return the most of its spread that any trend of column j may leave."""
@@ -155,8 +161,16 @@ class Elimination:
         return max(ways, key=lambda way: _naturalness(way, self.forms.sample))
 
 
+def _first(offers: Collection[Numeric]) -> Numeric:
+    """Return the offer to take first: an exact one that fewest others need, or the most gainful."""
+    needed = Counter(j for link in offers if link.is_exact for j in link.parents)
+    return max(offers, key=lambda link: (link.is_exact, -needed[link.column], link.gain))
+
+
 def _is_a_law(link: Numeric) -> bool:
-    return link.is_exact or link.left < _TIGHT
+    """Tell whether a link is exact, or is tight and has a short formula or a plain sum."""
+    short = len(link.formula.products) <= _SHORT or link.formula.is_plain_sum
+    return link.is_exact or (link.left < _TIGHT and short)
 
 
 def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:

@@ -74,7 +74,8 @@ def regress(
     X, y, own = X[:, rows], y[rows], w[rows]
     shares = own / own.sum()
     centres, level = X @ shares, y @ shares
-    units = np.sqrt((X - centres[:, None]) ** 2 @ shares) + 1e-300
+    units = np.sqrt((X - centres[:, None]) ** 2 @ shares)
+    units[units == 0] = 1
     design = np.vstack([np.ones(len(y)), (X - centres[:, None]) / units[:, None]])
     β, r = np.zeros(len(design)), y - level
     least_scale = _NOISE * (math.sqrt(r**2 @ shares) + 1e-3 * abs(level)) + 1e-300

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from anovaspline.data.sample import Sample, row_keys
-from anovaspline.links.finding.forms import EXCEPTIONS, NEARLY_EXACT, Form, Forms
+from anovaspline.links.finding.forms import EXCEPTIONS, NEARLY_EXACT, Forms
 from anovaspline.links.finding.regression import QUICK, Regression
-from anovaspline.links.formula import Formula, value_of
+from anovaspline.links.formula import Form, Formula, value_of
 from anovaspline.links.link import Relation
 
 _DOUBLE, _SINGLE = 1e-11, 2e-6  # The relative error of a formula in double and in single precision.
@@ -64,7 +64,7 @@ def relation(forms: Forms, j: int, form: Form, fit: Regression) -> Relation | No
 
 
 def _if_kept(link: Relation, sample: Sample) -> Relation | None:
-    """Return the relation with its chance of being broken and its gain, unless many rows break it."""
+    """Return the relation with its chance of being broken and its gain, if nearly all keep it."""
     known = ~np.isnan(sample.y[[link.column, *link.parents]]).any(axis=0)
     y, counts = sample.y[link.column, known], sample.counts[known]
     broken = counts[link.is_broken(sample.y)[known]].sum()

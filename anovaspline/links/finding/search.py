@@ -57,7 +57,8 @@ class _Search:
 
     @cached_property
     def forms(self) -> Forms:
-        return Forms(self.columns, self.sample, self.numbers)
+        keys = [key for key in self.keys if self._has_many_rows(key)]
+        return Forms(self.columns, self.sample, self.numbers, keys)
 
     def _is_key(self, j: int) -> bool:
         column, y = self.columns[j], self.sample.y[j]
@@ -66,11 +67,14 @@ class _Search:
         whole = isinstance(column.codec.kind, Discrete) or not column.candidates[0]().diffuse_mass
         return whole and len(np.unique(y[~np.isnan(y)])) <= _MOST_KEYS
 
+    def _has_many_rows(self, key: int) -> bool:
+        return bool(self.sample.counts.sum() >= _ROWS_PER_KEY * len(np.unique(self.sample.y[key])))
+
     def suits(self, j: int, key: int) -> bool:
         """A number is looked up only if its key has many rows, and no formula gives it."""
         if j in self.labels:
             return True
-        if self.sample.counts.sum() < _ROWS_PER_KEY * len(np.unique(self.sample.y[key])):
+        if not self._has_many_rows(key):
             return False
         return not (key in self.numbers and best_link(self.forms, j, [key], loosest=0.0))
 
@@ -79,8 +83,8 @@ class _Search:
         linked = [link.column for link in earlier]
         used = {*linked, *self.labels, *(j for link in earlier for j in link.parents)}
         children = [j for j in self.numbers if j in self.children and j not in used]
-        parents = [j for j in self.numbers if j in self.parents and j not in linked]
-        if not children or len(parents) < 2:
+        parents = [j for j in self.parents if j not in linked]
+        if not children or len(set(parents) & set(self.numbers)) < 2:
             return []
         scope = replace(self.scope, children=children, parents=parents, linked=linked)
         return Elimination(self.forms, scope).links()
@@ -97,9 +101,8 @@ class _Search:
                 discrete = key.codec.labels or not key.candidates[0]().diffuse_mass
                 if discrete and exceptions <= EXCEPTIONS:
                     return link
-        elif {j, *parents} <= set(self.numbers):
-            if formula := best_link(self.forms, j, parents, loosest=1.0):
-                return formula
+        elif j in self.numbers and (formula := best_link(self.forms, j, parents, loosest=1.0)):
+            return formula
         names = [columns[k].codec.name for k in parents]
         raise DataError(
             f"Column {columns[j].codec.name!r} has no link to {names}. A label must be determined "

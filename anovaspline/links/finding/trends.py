@@ -1,4 +1,4 @@
-"""The trends of a column: its mean and its spread as formulas, on its own scale or in logarithms."""
+"""The trends of a column: formulas for its mean and its spread, on its own scale or in logs."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats
-from anovaspline.links.finding.forms import Form, Forms
+from anovaspline.links.finding.forms import Forms
 from anovaspline.links.finding.regression import QUICK, Regression, log_student, student_scale
-from anovaspline.links.formula import LOG, Factor, Formula
+from anovaspline.links.formula import LOG, Factor, Form, Formula
 from anovaspline.links.link import Trend
 
 _WILD = 6  # A normal column's standard deviation is 1.5 median deviations, and a log-normal's 3.6.
