@@ -30,12 +30,13 @@ plugins:
             heading_level: 3
 nav:
   - index.md
-  - Five jobs:
+  - Jobs:
       - jobs/interactions.md
       - jobs/anomalies.md
       - jobs/synthetic.md
       - jobs/quantiles.md
       - jobs/gaps.md
+      - jobs/links.md
   - Using it:
       - settings.md
       - command-line.md

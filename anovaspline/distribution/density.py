@@ -267,8 +267,8 @@ class Density:
         # from the base measure. That measure is a product, so its share cancels.
         parts = (first + second + rest, rest, first + rest, second + rest)
         distribution, fixed = self.section.distribution, self.section.fixed
-        both, neither, one, other = (distribution.freedom(fixed, part) for part in parts)
-        if both + neither < one + other:  # Some number follows exactly from the others.
+        freedoms = [distribution.freedom(fixed, part) for part in parts]
+        if sum(freedoms[:2]) < sum(freedoms[2:]):  # Some number follows exactly from the others.
             return math.inf
         both, neither, one, other = (distribution.divergence(fixed, part) for part in parts)
         return max(both + neither - one - other, 0.0)

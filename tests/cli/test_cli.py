@@ -308,3 +308,13 @@ def test_censored_times_are_fitted_and_scored(rng, tmp_path):
     assert run("fit", path, "--censored", "time=died", "-o", saved).exit_code == 0
     scores = read(run("score", saved, path)).logpdf
     assert np.abs(scores + np.minimum(life, cut)).median() < 0.06  # log f = log S = −t.
+
+
+def test_a_total_is_linked_unless_that_is_switched_off(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)).round(2), columns=[*"ab"])
+    table.assign(total=(table.a + table.b).round(2)).to_csv(tmp_path / "sums.csv", index=False)
+    fit = "fit", tmp_path / "sums.csv", "-o", tmp_path / "sums.nc"
+    assert "total = a + b" in run(*fit).output
+    drawn = read(run("sample", tmp_path / "sums.nc", "-n", 50))
+    np.testing.assert_allclose(drawn.total, drawn.a + drawn.b, atol=1e-9)
+    assert "exact linear function" in run(*fit, "--no-links").stderr

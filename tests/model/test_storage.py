@@ -258,8 +258,9 @@ def test_the_manual_names_every_key_of_the_format(mixed):
         return {tree.get("type", "type"), *tree} | keys(list(tree.values()))
 
     manual = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text("utf-8")
-    tree = schema.to_tree(mixed[1].record) | {"selection": None}
-    assert {key for key in keys(tree) if f"`{key}`" not in manual} == set()
+    for model in (mixed[1], asp.load(SAVED / "format-2_links.nc")):
+        tree = schema.to_tree(model.record) | {"selection": None}
+        assert {key for key in keys(tree) if f"`{key}`" not in manual} == set()
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.name)
