@@ -327,8 +327,11 @@ class Model(Density):
         netcdf.save(self.record, path)
 
     def _positions(self, names: Sequence[str]) -> list[int]:
-        """Return the positions of some columns, of their residuals or of hidden labels."""
+        """Return the positions of columns or residuals. A dummy stands for its hidden label."""
         inner = {codec.name: j for j, codec in enumerate(self.record.codecs)}
+        if links := self.record.links:
+            for k in links.hidden_labels:
+                inner |= {links.codecs[j].name: k for j in links.shown_as(k)}
         return [inner[name] if name in inner else self.positions_of([name])[0] for name in names]
 
     def _inner_values(self, rows: Observations) -> Floats:
@@ -338,6 +341,12 @@ class Model(Density):
     def _term(self, names: Any) -> Subset:
         term = tuple(sorted(self._positions(as_names(names))))
         if term not in shown_terms(self.record):
+            exact = self.links[self.links.exact & self.links.column.isin(as_names(names))]
+            if len(exact):
+                raise DataError(
+                    f"Column {exact.column.iloc[0]!r} has no component, because "
+                    f"{exact.formula.iloc[0]}. Ask for those of {list(exact.parents.iloc[0])}."
+                )
             raise DataError(
                 f"The model has no component {label(as_names(names))}. Its terms are {self.terms}."
             )

@@ -223,7 +223,7 @@ def test_few_answers_are_not_taken_for_many():
 
 def test_an_empty_given_cell_that_nearly_fixes_the_response():
     a, b, noise = np.random.default_rng(0).normal(size=(3, 3000))
-    model = asp.fit({"a": a, "b": b, "y": a + 0.05 * noise}, given=["a", "b"])
+    model = asp.fit({"a": a, "b": b, "y": a + 0.05 * noise}, given=["a", "b"], links=False)
     rows = pd.DataFrame({"a": np.nan, "b": [0.3, -1, 0], "y": [0, 1, 2.2]})
     np.testing.assert_allclose(model.logpdf(rows), -(rows.y**2 + np.log(2 * np.pi)) / 2, atol=0.25)
     assert model.logpdf(rows[2:]) == pytest.approx(model.logpdf(rows)[2:])

@@ -351,6 +351,107 @@ def test_stated_terms_do_not_evict_a_strong_one_unannounced(caplog):
     assert ("x0", "x6") in model.terms or "phi(x0,x6)" in caplog.text
 
 
+@pytest.mark.parametrize("noise", [0, 0.002, 0.05])
+def test_an_empty_given_parent_is_integrated_out(noise):
+    a, b, z = np.random.default_rng(0).normal(size=(3, 8000))
+    model = asp.fit({"a": a, "b": b, "y": a + b + noise * z}, given=["a", "b"])
+    rows = pd.DataFrame({"a": np.nan, "b": [0.3, -1, np.nan], "y": [0, 0.5, 1]})
+    truth = stats.norm([0.3, -1, 0], [1, 1, np.sqrt(2)]).logpdf(rows.y)
+    np.testing.assert_allclose(model.logpdf(rows), truth, atol=0.06)
+    np.testing.assert_allclose(model.logpdf(rows[1:]), model.logpdf(rows)[1:], atol=0.03)
+    filled = model.impute(rows, 0)
+    np.testing.assert_allclose(filled.a + filled.b, rows.y, atol=5 * noise + 1e-9)
+
+
+def test_an_empty_given_key_keeps_its_probability():
+    rng = np.random.default_rng(0)
+    k = rng.integers(6, size=1500)
+    table = pd.DataFrame({"code": np.array([*"abcdef"])[k], "name": np.array([*"uvwxyz"])[k]})
+    model = asp.fit(table.assign(x=rng.normal(size=1500)), given=["code", "x"])
+    p = model.pdf(pd.DataFrame({"code": None, "x": 0.0, "name": [*"uvwxyz"]}))
+    np.testing.assert_allclose(p, np.bincount(k) / 1500, atol=0.01)
+
+
+def test_either_part_of_a_sum_may_be_at_its_atom():
+    rng = np.random.default_rng(0)
+    a, b = rng.lognormal(0, 0.5, (2, 4000)) * (rng.random((2, 4000)) > 0.4)
+    model = asp.fit({"a": a, "b": b, "c": a + b})
+    assert model.links.formula.tolist() == ["c = a + b"]
+    c, total = np.linspace(0.01, 12, 300), model.marginal("c")
+    assert total.pdf([0])[0] + np.trapezoid(total.pdf(c), c) == pytest.approx(1, abs=0.02)
+    zeros = (model.condition({"c": 1.0}).sample(2000, seed=0) == 0).mean()
+    assert zeros.tolist() == pytest.approx([0.46, 0.46], abs=0.06)
+
+
+def test_a_linked_column_keeps_its_bounds():
+    p, q = np.random.default_rng(0).random((2, 4000))
+    table = pd.DataFrame({"p": p, "q": q, "s": p + q}).query("s < 1.2")
+    model = asp.fit(table, columns={"s": asp.Continuous(0, 1.2)}, links={"s": ["p", "q"]})
+    assert model.logpdf({"p": [0.7], "q": [0.7], "s": [1.4]}) == -np.inf
+    assert model.marginal("s").ppf([0.9999]) <= 1.2 >= model.sample(5000, seed=0).s.max()
+
+
+def test_a_new_town_is_like_those_of_its_region():
+    rng = np.random.default_rng(0)
+    town = np.r_[rng.integers(50, size=2000), 50:55]
+    table = pd.DataFrame({"town": [f"t{k}" for k in town], "region": [f"r{k % 5}" for k in town]})
+    model = asp.fit(table.assign(x=town % 5 + rng.normal(size=len(town))))
+    assert model.links.formula.tolist() == ["region = lookup(town)"]
+    rows = pd.DataFrame({"town": "new", "region": [f"r{k}" for k in range(5)], "x": np.nan})
+    filled = model.impute(rows, how="best")
+    assert (filled.town == "new").all()
+    np.testing.assert_allclose(filled.x, range(5), atol=0.4)
+    assert model.pdf(rows).sum() == pytest.approx(model.marginal("town").pdf(["new"])[0], rel=0.03)
+
+
+def test_a_dummy_stands_for_its_set():
+    rng = np.random.default_rng(0)
+    label = rng.integers(4, size=1500)
+    table = pd.get_dummies(label, prefix="kind").assign(x=label + 2 * rng.normal(size=1500))
+    model = asp.fit(table)
+    assert model.component("kind_0", "x").dims == ("kind", "x")
+    assert model.project(model.terms)[1] == pytest.approx(0, abs=0.01)
+    best = model.impute(table[:9][["x"]].reindex(columns=table.columns), how="best")
+    assert (best.filter(like="kind").sum(axis=1) == 1).all()
+
+
+def test_a_censored_cell_beside_a_stranded_one():
+    table = parts().assign(y=lambda t: t.a + t.b, seen=True)
+    model = asp.fit(table, censored={"c": asp.Censored(observed="seen")})
+    row = table[:1].assign(a=np.nan)
+    lost = model.logpdf(row.assign(c=6.0, seen=False)) - model.logpdf(row.assign(c=np.nan))
+    assert lost == pytest.approx(np.log(model.marginal("c").sf([6.0])), abs=0.05)
+
+
+def test_chains_of_laws_and_signed_products():
+    table = parts().assign(y=lambda t: t.a * t.b)
+    assert asp.fit(table).links.formula.tolist() == ["y = a · b"]
+    table = np.exp(parts() / 3).assign(total=lambda t: t.a + t.b, density=lambda t: t.total / t.c)
+    table["share"] = 100 * table.a / table.total
+    drawn = asp.fit(table).sample(1000, seed=0)
+    np.testing.assert_allclose(drawn.density, (drawn.a + drawn.b) / drawn.c)
+    np.testing.assert_allclose(drawn.share, 100 * drawn.a / (drawn.a + drawn.b))
+
+
+def test_a_logarithm_is_no_lookup_and_survives_an_export():
+    income = np.random.default_rng(0).choice([4.5, 7.5, 12.5, 17.5, 22.5, 37.5, 65], 1000)
+    model = asp.fit({"log": np.log(income), "income": income, "c": parts(1000).c})
+    assert model.links.formula.tolist() == ["log = log(income)"]
+    table = np.exp(parts()).assign(log=lambda t: np.log(t.a))[["a", "log"]].query("a > 0.5")
+    assert np.mean(asp.fit(table).tail_probability(table.round(4)) < 1e-6) < 0.01
+
+
+def test_a_total_that_is_mostly_its_one_part():
+    rng = np.random.default_rng(0)
+    own = rng.lognormal(11, 0.6, 2000).round(-2)
+    table = pd.DataFrame({"own": own, "total": own * np.where(rng.random(2000) < 0.85, 1, 1.5)})
+    table["total"] += (table.total != own) * rng.uniform(0, 9000, 2000).round()
+    model = asp.fit(table)
+    drawn = model.sample(4000, seed=0)
+    assert (drawn.total == drawn.own).mean() == pytest.approx(0.85, abs=0.03)
+    assert np.mean(model.tail_probability(table) < 0.2) == pytest.approx(0.2, abs=0.05)
+
+
 def test_links_can_be_stated_or_switched_off():
     table = parts().assign(y=lambda t: t.a + t.b)
     with pytest.raises(asp.DataError, match="exact linear function"):

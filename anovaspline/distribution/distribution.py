@@ -128,6 +128,10 @@ class Distribution(ABC):
                 each = np.full((1, _DRAWS_PER_ROW), 1 / _DRAWS_PER_ROW)
                 yield Spread(j, block.start + np.flatnonzero(lacking), y[j, lacking], each)
 
+    def reconciled(self, best: Floats, rows: Observations) -> Floats:
+        """Return the `best` values of the rows' empty cells, changed where together they clash."""
+        return best
+
     def probability(self, rows: Observations) -> Floats:
         """Return the probability that each row's cells lie in their intervals."""
         values = np.empty(len(rows))
@@ -153,10 +157,12 @@ class Distribution(ABC):
     def divergence(self, row: Observations, columns: Sequence[int]) -> float:
         """Return the divergence of some empty columns' marginal from their base measures."""
         hidden = [j for j in row.unknown if j not in columns]
-        count = _COSTLY_DRAWS if hidden and len(columns) > 2 else _CHEAP_DRAWS
-        rows = Observations(self.draws(row, count)).without(hidden)
+        rows = Observations(self.draws(row, self._divergence_draws(row, columns))).without(hidden)
         bases = sum(self.axes[j].log_base(rows.values[j]) for j in columns)
         return float(np.mean(self.log_integral(rows) - bases) - self.log_integral(row)[0])
+
+    def _divergence_draws(self, row: Observations, columns: Sequence[int]) -> int:
+        return _COSTLY_DRAWS if 2 < len(columns) < len(row.unknown) else _CHEAP_DRAWS
 
     def mean_log_base(self, row: Observations, j: int) -> float:
         """Return E log m_j(Y_j)."""

@@ -25,7 +25,7 @@ def best_values(
     for spread in distribution.spreads(rows, rng):
         if len(spread.rows):
             y[spread.j, spread.rows] = _best(codecs[spread.j], spread)
-    return y
+    return distribution.reconciled(y, rows)
 
 
 def _best(codec: Codec, spread: Spread) -> Floats:

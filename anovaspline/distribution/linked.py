@@ -17,10 +17,9 @@ from anovaspline.axes.cells import Cells
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
-from anovaspline.distribution.lenient import Lenient
 from anovaspline.distribution.stranded import MOST_COPIES, Completed, Completer
-from anovaspline.links.link import Relation, Trend
-from anovaspline.links.recording import recorded
+from anovaspline.links.link import CELLS, Relation, Rule, Trend
+from anovaspline.links.recording import passes_an_end, recorded
 from anovaspline.links.solving import is_whole
 from anovaspline.links.system import Links
 
@@ -29,7 +28,10 @@ _COPIES_PER_DRAW = 8  # Effective copies for each draw, so that few of the draws
 _EFFECTIVE_FOR_MEAN, _EFFECTIVE_FOR_ROW, _EFFECTIVE_ALONE = 100, 1000, 100_000
 _REDRAWS = 20  # Then even a row that passes an end half of the time is inside but once in 10⁶.
 _BROKEN = 100.0  # Nats, which is more than the rows that keep the rules ever differ by.
-_CELLS = 512  # Of a marginal that comes from copies.
+_STRANDED_DRAWS = (
+    4000  # For a mean over stranded rows, each of which takes a hundred copies or more.
+)
+_CENSORED_COPIES = 32  # Each gives an interval's probability exactly, so few are needed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +103,16 @@ class Linked(Distribution):
     ) -> None:
         self.inner, self.links, self.codecs, self.covariates = inner, links, codecs, covariates
         self.axes, self.modelled, self.needs_given = links.axes, inner.modelled, inner.needs_given
-        self.completer = Completer(inner, links, rough)
+        self.completer = Completer(inner, links, covariates, rough)
 
     @cached_property
     def for_ranking(self) -> "Linked":
         return Linked(self.inner, self.links, self.codecs, self.covariates, rough=True)
 
     def _known(self, rows: Observations) -> Observations:
-        """Return the rows with unseen keys kept, and with the keys that their lookups give."""
-        return Observations(self.links.deduced(rows.values), rows.intervals)
+        """Return the rows with unseen keys emptied, and with the keys that their lookups give."""
+        y, _ = self.links.without_unseen_keys(rows.values)
+        return Observations(self.links.deduced(y), rows.intervals)
 
     def _inward(self, rows: Observations) -> Observations:
         return Observations(self.links.inner(rows.values), rows.intervals)
@@ -138,21 +141,17 @@ class Linked(Distribution):
         return self.inner.log_widths(self._inward(rows)) + _BROKEN * broken
 
     def log_integral(self, rows: Observations) -> Floats:
-        y = self.links.deduced(rows.values)
+        y, emptied = self.links.without_unseen_keys(rows.values)
+        # A given key that was deduced would be conditioned on, and so would lose its probability.
+        y = self.links.deduced(y, self.modelled)
         values = self.inner.log_integral(Observations(self.links.inner(y)))
         values[np.isinf(y).any(axis=0)] = -np.inf
         values += np.where(values > -np.inf, self.links.log_factor(y), 0)
-        if not (empty := np.isnan(y)).any():
+        if not np.isnan(y).any():
             return values
+        for j in emptied.keys() & set(self.modelled):
+            values[emptied[j]] += self.axes[j].log_base(rows.values[j, emptied[j]])
         stranded = self.links.stranded(y).any(axis=0) & (values > -np.inf)
-        if self.covariates:  # A lone given parent is summed over on a grid, with no sampling.
-            filled = y.copy()
-            filled[self.given] = 0
-            alone = (empty[self.given].sum(axis=0) == 1) & ~self.links.stranded(filled).any(axis=0)
-            if (gridded := stranded & alone).any():
-                averaged = Lenient(self, self.covariates)
-                values[gridded] = averaged.log_integral(Observations(y[:, gridded]))
-            stranded &= ~alone
         places, rng = np.flatnonzero(stranded), np.random.default_rng(0)
         for some in self.completer.refined(Observations(y[:, places]), rng):
             own, met = places[some.rows], some.log_density > -np.inf
@@ -187,8 +186,10 @@ class Linked(Distribution):
         self, codecs: Sequence[Codec], rows: Observations, repeats: int, rng: np.random.Generator
     ) -> Floats:
         """A linked cell follows from its rounded parents. One past an end redraws its row."""
-        known = np.repeat(rows.values, repeats, axis=1)
-        y, outside = recorded(self.links, self.codecs, self.draw(rows, repeats, rng), known, rng)
+        known, ranked = np.repeat(rows.values, repeats, axis=1), self.completer.rough
+        y, outside = recorded(
+            self.links, self.codecs, self.draw(rows, repeats, rng), known, rng, ranked
+        )
         for _ in range(_REDRAWS):
             if not len(again := np.flatnonzero(outside)):
                 break
@@ -196,7 +197,7 @@ class Linked(Distribution):
                 drawn = self.draw(rows, len(again), rng)
             else:
                 drawn = self.draw(rows[again // repeats], 1, rng)
-            redrawn = recorded(self.links, self.codecs, drawn, known[:, again], rng)
+            redrawn = recorded(self.links, self.codecs, drawn, known[:, again], rng, ranked)
             y[:, again], outside[again] = redrawn
         return y
 
@@ -215,14 +216,23 @@ class Linked(Distribution):
                 values = np.array([link.value(y[:, own], r) for r in values.T]).T
             yield replace(spread, rows=own, values=values)
         for j, link in self.links.of.items():
-            if link.is_exact and len(own := plain[lacking[j, plain]]):
-                values = link.value(y[:, own], 0 * own)
-                values = np.where(np.isnan(values), link.drawn(y[:, own], 0 * own, rng), values)
-                yield Spread(j, own, values[:, None], np.ones((1, 1)))
+            if isinstance(link, Rule) and len(own := plain[lacking[j, plain]]):
+                values, cells = link.implied(y[:, own]), link.margin.cells(CELLS)
+                listed, shares = ~np.isnan(values), cells.masses / cells.masses.sum()
+                yield Spread(j, own[listed], values[listed, None], np.ones((1, 1)))
+                yield Spread(j, own[~listed], cells.points[None], shares[None])
         for some in self.completer.refined(rows[tangled], rng, _EFFECTIVE_FOR_MEAN):
             own, shares = np.flatnonzero(tangled)[some.rows], some.shares
             for j, cells in enumerate(lacking[:, own]):
                 yield Spread(j, own[cells], some.copies[j, cells], shares[cells])
+
+    def reconciled(self, best: Floats, rows: Observations) -> Floats:
+        """A set's dummies follow its likeliest level, since each alone is likeliest to be 0."""
+        for label in self.links.hidden_labels:
+            for link in self.links.lookups[label]:
+                empty = np.isnan(rows.values[link.column])
+                best[link.column, empty] = link.implied(best)[empty]
+        return best
 
     def marginal(self, j: int, rows: Observations, alone: bool = False) -> Marginal:
         rows, link = self._known(rows.without([j])).without([j]), self.links.of.get(j)
@@ -234,13 +244,27 @@ class Linked(Distribution):
                 return _Shifted(residual.cells, residual.probabilities, link, rows.values)
         effective = _EFFECTIVE_ALONE if alone else _EFFECTIVE_FOR_ROW
         parts = self.completer.refined(rows, np.random.default_rng(0), effective)
-        return _Weighted.of(list(parts), j, self.axes[j].cells(_CELLS))
+        return _Weighted.of([self._inside(some) for some in parts], j, self.axes[j].cells(CELLS))
+
+    def _inside(self, some: Completed) -> Completed:
+        """Return the copies without those that pass a linked column's end, as draws never do."""
+        outside = passes_an_end(self.links, some.copies.reshape(len(self.axes), -1))
+        outside = outside.reshape(some.log_weights.shape)
+        outside &= ~outside.all(axis=1, keepdims=True)
+        return replace(some, log_weights=np.where(outside, -np.inf, some.log_weights))
 
     def probability(self, rows: Observations) -> Floats:
-        rows = self._known(rows)
-        if self._is_plain(rows, list(rows.intervals)):
+        """An interval of a column that is in no link is averaged over copies of the other cells."""
+        rows, columns = self._known(rows), list(rows.intervals)
+        if self._is_plain(rows, columns):
             return self.inner.probability(self._inward(rows))
-        return super().probability(rows)
+        if not self.links.ancestry(self.links.of).isdisjoint(columns):
+            return super().probability(rows)
+        copies = rows[np.arange(len(rows)).repeat(_CENSORED_COPIES)]
+        drawn = self.draw(Observations(rows.values), _CENSORED_COPIES, np.random.default_rng(0))
+        drawn[columns] = copies.values[columns]
+        each = self.inner.probability(self._inward(Observations(drawn, copies.intervals)))
+        return each.reshape(len(rows), -1).mean(axis=1)
 
     def moments(self, row: Observations, columns: Sequence[int]) -> tuple[Floats, Floats]:
         if self._is_plain(row := self._known(row), columns):
@@ -265,6 +289,11 @@ class Linked(Distribution):
         if self._is_plain(row := self._known(row), columns):
             return self.inner.divergence(self._inward(row), columns)
         return super().divergence(row, columns)
+
+    def _divergence_draws(self, row: Observations, columns: Sequence[int]) -> int:
+        known = np.flatnonzero(~np.isnan(row.values[:, 0])).tolist()
+        closed = self.links.ancestry(columns, known) <= {*columns, *self.links.hidden_labels}
+        return super()._divergence_draws(row, columns) if closed else _STRANDED_DRAWS
 
     def mean_log_base(self, row: Observations, j: int) -> float:
         if self._is_plain(row := self._known(row), [j]):

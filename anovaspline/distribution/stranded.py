@@ -10,14 +10,14 @@ and the mean weight is the density of the stranded cells given the rest of the r
 the cells that move the equations most, so the weights stay even however thin a ridge is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
 from anovaspline import kernels
-from anovaspline.arrays import Floats, Ints, blocks
+from anovaspline.arrays import Bools, Floats, Ints, blocks
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution
 from anovaspline.links.link import Relation
@@ -71,10 +71,14 @@ class Completed:
 
 @dataclass(frozen=True, eq=False)
 class Completer:
-    """Completes rows under the `inner` distribution and its `links`, with few copies if `rough`."""
+    """Completes rows under the `inner` distribution and its `links`, with few copies if `rough`.
+
+    `covariates` returns the model of any given columns.
+    """
 
     inner: Distribution
     links: Links
+    covariates: Callable[[], Distribution] | None
     rough: bool = False
 
     def refined(
@@ -119,39 +123,86 @@ class Completer:
         links, n = self.links, len(rows)
         z = Observations(links.inner(rows.values), rows.intervals)
         known = np.repeat(rows.values, count, axis=1)
-        stranded = np.flatnonzero(links.stranded(rows.values[:, :1])).tolist()
+        if not (stranded := np.flatnonzero(links.stranded(rows.values[:, :1])).tolist()):
+            return links.outer(self.inner.draw(z, count, rng), known, rng), np.zeros(n * count)
         # Rows that differ only in their stranded cells, as a marginal's do, share their draws.
         alike = not z.intervals and np.array_equal(z.values, z.values[:, [0] * n], equal_nan=True)
-        drawn = self.inner.draw(z[:1] if alike and stranded else z, count, rng)
-        if not stranded:
-            return links.outer(drawn, known, rng), np.zeros(n * count)
-        repeats = n if alike else 1
-        z_copies = np.tile(drawn, repeats)
-        logs, pivots = np.zeros(n * count), list[int]()
-        for parent, lookups in links.lookups.items():
-            if parent in self.inner.modelled and any(link.column in stranded for link in lookups):
-                p = links.key_probabilities(parent, rows.values)
-                owners = np.repeat(np.arange(n), count)
-                picks = kernels.choose(p, np.ones(n), owners, rng.random(len(owners)))
-                z_copies[parent], pivots = lookups[0].keys[picks], [*pivots, parent]
-                logs -= np.log(p[owners, picks])
-        free = [j for j in self.inner.modelled if j not in pivots]
-        solution = solved_copies(links, self.inner.axes, z_copies, known, free, rng)
-        z_copies, solved_for = solution.z, solution.pivots
-        failed = np.isnan(z_copies[solved_for]).any(axis=0)
-        z_copies[:, failed] = np.tile(drawn, repeats)[:, failed]
+        drawn, logs = self._proposed(z[:1] if alike else z, count, rng)
+        drawn, logs = (np.tile(drawn, n), np.tile(logs, n)) if alike else (drawn, logs)
+
+        keyed, keys, log_chances = self._with_keys(drawn, rows, stranded, rng)
+        solution = solved_copies(links, self.inner.axes, keyed, known, keys, rng)
+        failed, moved = np.isnan(solution.z).any(axis=0), solution.moved
+        z_copies, moved[keys] = np.where(failed, drawn, solution.z), True
         y = links.outer(z_copies, known, rng)
+        logs += solution.log_factors - log_chances
         # Any other trend takes the residual that its cell needs, and any other rule must hold.
         for j in stranded:
             link = links.of[j]
             if j not in solution.columns:
                 logs += link.log_factor(y)
-                if not link.is_exact:
-                    z_copies[j], pivots = link.residual(y), [*pivots, j]
+                z_copies[j], moved[j] = link.residual(y), not link.is_exact
             elif isinstance(link, Relation):
                 logs += np.where(link.is_broken(y), -np.inf, np.log1p(-link.chance))
-        others = Observations(drawn).without([*pivots, *solved_for])
+        # Unless they differ in what moved, like rows share the integral over those cells too.
+        shared = alike and bool((moved == moved[:, :1]).all())
         with np.errstate(invalid="ignore"):
-            logs += self.inner.log_integral(Observations(z_copies)) + solution.log_factors
-            logs -= np.tile(self.inner.log_integral(others), repeats)
+            logs += self._log_moved(z_copies, drawn, moved, count if shared else n * count)
         return y, np.where(failed | np.isnan(logs), -np.inf, logs)
+
+    def _proposed(
+        self, z: Observations, count: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Return copies of some inner rows with every cell drawn, and their log weights.
+
+        An empty given cell x is drawn without regard to the observed modelled cells o, since it may
+        be moved. The copy then has the weight f(o | x) / f(o).
+        """
+        inner, given = self.inner, self.inner.given
+        if not (self.covariates and np.isnan(z.values[given]).any()):
+            return inner.draw(z, count, rng), np.zeros(len(z) * count)
+        copies = z[np.arange(len(z)).repeat(count)]
+        copies.values[given] = self.covariates().draw(Observations(z.values[given]), count, rng)
+        logs = self._log_conditional(copies.values) - inner.log_integral(z).repeat(count)
+        return inner.draw(copies, 1, rng), logs
+
+    def _log_conditional(self, z: Floats) -> Floats:
+        """Return the log density of the known modelled cells, in rows with every given cell."""
+        rows = Observations(z)
+        return self.inner.log_integral(rows) - self.inner.log_integral(
+            rows.without(self.inner.modelled)
+        )
+
+    def _with_keys(
+        self, drawn: Floats, rows: Observations, stranded: list[int], rng: np.random.Generator
+    ) -> tuple[Floats, list[int], Floats]:
+        """Redraw each key that has a stranded lookup, from those that its lookups allow.
+
+        Return the copies, those keys, and the log chance of each copy's draws.
+        """
+        z, keys, log_chances = drawn.copy(), [], np.zeros(drawn.shape[1])
+        owners = np.arange(len(rows)).repeat(drawn.shape[1] // len(rows))
+        for key, lookups in self.links.lookups.items():
+            if any(link.column in stranded for link in lookups):
+                p = self.links.key_probabilities(key, rows.values)
+                picks = kernels.choose(p, np.ones(len(p)), owners, rng.random(len(owners)))
+                z[key], log_chances = lookups[0].keys[picks], log_chances + np.log(p[owners, picks])
+                keys.append(key)
+        return z, keys, log_chances
+
+    def _log_moved(self, z: Floats, drawn: Floats, moved: Bools, distinct: int) -> Floats:
+        """Return the log density of each copy's `moved` cells, given the rest of the copy.
+
+        The rest repeats after so many `distinct` copies. A given cell x that moved from x′ has the
+        density p(x), and changes that of the rest from f(rest | x′) to f(rest | x).
+        """
+        given, repeats = self.inner.given, z.shape[1] // distinct
+        rest = np.where(moved, np.nan, drawn)[:, :distinct]
+        if not moved[given].any():
+            after, before = (self.inner.log_integral(Observations(rows)) for rows in (z, rest))
+            return after - np.tile(before, repeats)
+        assert self.covariates is not None
+        log_p, other_given = self.covariates().log_integral, Observations(rest[given])
+        rest[given] = drawn[given, :distinct]
+        before = self._log_conditional(rest) + log_p(other_given)
+        return self._log_conditional(z) + log_p(Observations(z[given])) - np.tile(before, repeats)

@@ -97,11 +97,11 @@ def with_residuals(
 
 
 def _residual_codec(name: str, link: Link) -> Codec:
-    if not isinstance(link, Trend):  # Its one value is an atom.
-        return Codec(name, Continuous(), "float")
-    if link.whole:
+    """A residual may have atoms only if it is not rescaled, since a point mass has no Jacobian."""
+    if isinstance(link, Trend) and link.whole:
         return Codec(name, Discrete(), "integer")
-    return Codec(name, Continuous(atoms=None), "float")
+    rescaled = isinstance(link, Trend) and not link.is_difference
+    return Codec(name, Continuous(atoms=None) if rescaled else Continuous(), "float")
 
 
 def with_links(record: Record, links: Links, table: Table) -> Record:

@@ -18,6 +18,10 @@ from anovaspline.links.formula import LOG, Formula, number, written_product
 
 # A spread grows by √2 where a parent is this share of its range beyond the data.
 _WIDENING = 0.25
+# A link that leaves less of its column's spread is *tight*: it all but gives a lost parent back.
+_TIGHT = 0.06
+_FEW_DIGITS = 7  # Those that single precision holds. A computed value has more.
+CELLS = 512  # A linked column's distribution is resolved on so many cells of its margin.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +50,11 @@ class Link(ABC):
     def is_exact(self) -> bool:
         """Whether its residual is always 0."""
         return True
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether it leaves next to nothing of its column's spread."""
+        return self.is_exact or self.left < _TIGHT
 
     @property
     def dimension(self) -> int:
@@ -87,16 +96,12 @@ class Rule(Link):
     margin: Axis
     chance: float = 0.0
 
-    @property
-    def log_height(self) -> float:
-        """The log density of a value that keeps the rule, which is 0 for a point mass."""
-        return 0.0
+    @abstractmethod
+    def implied(self, y: Floats) -> Floats:
+        """Return the value that keeps the rule, or NaN where it gives none."""
 
-    def log_factor(self, y: Floats) -> Floats:
-        values = np.full(y.shape[1], np.log1p(-self.chance) + self.log_height)
-        if (broken := self.is_broken(y)).any():
-            values[broken] = np.log(self.chance) + self.margin.log_base(y[self.column, broken])
-        return values
+    def value(self, y: Floats, r: Floats) -> Floats:
+        return self.implied(y)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,15 +113,21 @@ class Relation(Rule):
     unit
         The unit to which the formula's value was rounded, or 0. Like any rounded value, y then has
         a density, which is uniform over one unit, unless the column is of `whole` numbers.
-    error, magnitude
-        Floating-point arithmetic may miss by error · (|y| + magnitude).
+    error, slack
+        A value may miss by error · |y| + slack besides, and still keep the rule.
+    exported
+        A value with few digits may miss by so much, since it has passed through a rounded file.
+    bounds
+        Those that were stated. Where the formula passes them, y comes from its margin.
     """
 
     formula: Formula
     unit: float
     whole: bool
     error: float
-    magnitude: float
+    slack: float
+    exported: float = 0.0
+    bounds: Sequence[float] = ()
 
     @property
     def parents(self) -> list[int]:
@@ -124,10 +135,26 @@ class Relation(Rule):
 
     @property
     def log_height(self) -> float:
+        """The log density of a value that keeps the rule, which is 0 for a point mass."""
         return -float(np.log(self.unit)) if self.unit else 0.0
 
-    def value(self, y: Floats, r: Floats) -> Floats:
+    def implied(self, y: Floats) -> Floats:
         return self.formula(y)
+
+    def _tolerance(self, own: Floats) -> Floats:
+        return self.unit / 2 + self.error * np.abs(own) + self.slack
+
+    def log_factor(self, y: Floats) -> Floats:
+        own, values = y[self.column], np.full(y.shape[1], np.log1p(-self.chance) + self.log_height)
+        if (broken := self.is_broken(y)).any():
+            values[broken] = np.log(self.chance) + self.margin.log_base(own[broken])
+        if self.bounds:
+            implied = self.implied(y)
+            beyond = np.abs(
+                implied - implied.clip(self.bounds[0], self.bounds[1])
+            ) > self._tolerance(implied)
+            values[beyond] = self.margin.log_base(own[beyond])
+        return values
 
     def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
         if self.whole:
@@ -136,12 +163,16 @@ class Relation(Rule):
 
     def is_broken(self, y: Floats) -> Bools:
         own, known = y[self.column], ~np.isnan(y[[self.column, *self.parents]]).any(axis=0)
-        tolerance = self.unit / 2 + self.error * (np.abs(own) + self.magnitude)
         with np.errstate(invalid="ignore"):
-            return known & ~((np.abs(own - self.formula(y)) <= tolerance) & np.isfinite(own))
+            misses = np.abs(own - self.formula(y))
+            kept = misses <= self._tolerance(own)
+            if (near := ~kept & (misses <= self.exported)).any():
+                kept[near] = own[near] == [float(f"{value:.{_FEW_DIGITS}g}") for value in own[near]]
+        return known & ~(kept & np.isfinite(own))
 
     def written(self, codecs: Sequence[Codec]) -> str:
-        return f"{codecs[self.column].name} = {_in_units(self.formula, codecs, self.column)}"
+        name, formula = codecs[self.column].name, _in_units(self.formula, codecs, self.column)
+        return f"{name} = round({formula})" if self.whole and self.left else f"{name} = {formula}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -165,19 +196,19 @@ class Lookup(Rule):
         places = np.searchsorted(self.keys, y[self.parent]).clip(max=len(self.keys) - 1)
         return places, (self.keys[places] == y[self.parent]) & ~np.isnan(self.values[places])
 
-    def value(self, y: Floats, r: Floats) -> Floats:
+    def implied(self, y: Floats) -> Floats:
         places, listed = self._places(y)
         return np.where(listed, self.values[places], np.nan)
 
     def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
-        values, cells = self.value(y, r), self.margin.cells(512)
+        values, cells = self.implied(y), self.margin.cells(CELLS)
         open_rows = np.isnan(values) & ~np.isnan(y[self.parent])
         shares = cells.masses / cells.masses.sum()
         values[open_rows] = rng.choice(cells.points, open_rows.sum(), p=shares)
         return values
 
     def is_broken(self, y: Floats) -> Bools:
-        return np.abs(y[self.column] - self.value(y, y[0])) > 0
+        return np.abs(y[self.column] - self.implied(y)) > 0
 
     def log_factor(self, y: Floats) -> Floats:
         bases = self.margin.log_base(y[self.column])
@@ -219,8 +250,8 @@ class Trend(Link):
     log_spread: Formula
     ranges: Floats
     logged: Sequence[float] = ()
-    whole: bool = False
-    decimals: int = 300
+    whole: bool
+    decimals: int
 
     @property
     def parents(self) -> list[int]:

@@ -8,8 +8,10 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, nearest
 from anovaspline.data.encoding import Codec
 from anovaspline.data.precision import Precision
-from anovaspline.links.link import Lookup, Trend
+from anovaspline.links.link import Lookup, Relation, Trend
 from anovaspline.links.system import Links
+
+_ARITHMETIC = 1e-9  # The relative error of a linked value that lies on its column's end.
 
 
 def _grid_only(codec: Codec) -> Codec:
@@ -20,16 +22,42 @@ def _grid_only(codec: Codec) -> Codec:
     return replace(codec, precision=replace(finest, known=precision.known))
 
 
+def passes_an_end(links: Links, y: Floats, among: Bools | None = None) -> Bools:
+    """Tell in which rows a linked number, perhaps `among` some cells, is beyond its ends."""
+    outside = np.zeros(y.shape, dtype=bool)
+    for j, link in links.of.items():
+        codec, atoms = links.codecs[j], links.axes[j].atoms
+        if precision := codec.precision:
+            lower, upper, unit = precision.lower, precision.upper, precision.units[0]
+        elif isinstance(link, Relation) and len(atoms):  # Every value of the column is an atom.
+            lower, upper, unit = atoms[0], atoms[-1], link.unit + 2 * link.slack
+        else:
+            continue
+        clock = codec.on_the_clock(y[j])
+        outside[j] = np.abs(clock - clock.clip(lower, upper)) > unit / 2 + _ARITHMETIC * np.abs(
+            y[j]
+        )
+    return np.asarray((outside if among is None else outside & among).any(axis=0))
+
+
 def recorded(
-    links: Links, inner: Sequence[Codec], y: Floats, known: Floats, rng: np.random.Generator
+    links: Links,
+    inner: Sequence[Codec],
+    y: Floats,
+    known: Floats,
+    rng: np.random.Generator,
+    ranked: bool,
 ) -> tuple[Floats, Bools]:
     """Round the cells of y that are not `known`, and tell where a linked one passes its ends.
 
     `inner` has the codecs of the residuals. Core columns are rounded first, and each linked cell
     then follows from its rounded parents. The parents of a known cell move as little as they can.
+
+    A residual already holds the data's rounding. So in draws that are to be `ranked` beside real
+    rows, a trend's cell is not rounded again, which could knock it off a spike.
     """
     z, y, drawn = links.inner(y), y.copy(), np.isnan(known)
-    pinned, outside = ~drawn, np.zeros(y.shape[1], dtype=bool)
+    pinned = ~drawn
     for link in reversed(links.links):
         pinned[link.parents] |= pinned[link.column]
     for j, codec in enumerate(links.codecs):
@@ -37,29 +65,23 @@ def recorded(
             free, tied = ~pinned[j], pinned[j] & drawn[j]
             y[j, free] = codec.rounded(y[j, free], rng)
             y[j, tied] = _grid_only(codec).rounded(y[j, tied], rng)
+    unrounded = y.copy()
     for j, link in links.of.items():
         codec, free = links.codecs[j], ~pinned[j]
         if isinstance(link, Lookup):  # A key does not move, and its values are the data's own.
             unlisted = drawn[j] & np.isnan(link.value(y, z[j]))
             y[j, unlisted] = codec.rounded(y[j, unlisted], rng)
             continue
-        if not (precision := codec.precision):
-            if link.is_exact:  # Every value of the column is an atom.
-                y[j, free] = _at_atoms(
-                    links.axes[j].atoms,
-                    link.drawn(y[:, free], z[j, free], rng),
-                    link.value(y[:, free], z[j, free]),
-                )
-            continue
-        r = z[j, free]
-        if isinstance(link, Trend) and link.is_difference:
+        r, rescaled = z[j, free], isinstance(link, Trend) and not link.is_difference
+        if not (link.is_exact or rescaled):
             r = inner[j].rounded(r, rng)
-        y[j, free] = link.value(y[:, free], r)
-        own = codec if isinstance(link, Trend) and not link.is_difference else _grid_only(codec)
-        clock, slack = codec.on_the_clock(y[j]), precision.units[0] / 2 + 1e-9 * np.abs(y[j])
-        outside |= free & ~((clock >= precision.lower - slack) & (clock <= precision.upper + slack))
-        y[j, drawn[j]] = own.rounded(y[j, drawn[j]], rng)
-    return y, outside
+        y[j, free] = unrounded[j, free] = link.value(y[:, free], r)
+        if not codec.precision and link.is_exact:  # Every value of the column is an atom.
+            y[j, free] = _at_atoms(links.axes[j].atoms, link.drawn(y[:, free], r, rng), y[j, free])
+        elif not (rescaled and ranked):
+            own = codec if rescaled else _grid_only(codec)
+            y[j, drawn[j]] = own.rounded(y[j, drawn[j]], rng)
+    return y, passes_an_end(links, unrounded, among=~pinned)
 
 
 def _at_atoms(atoms: Floats, drawn: Floats, implied: Floats) -> Floats:

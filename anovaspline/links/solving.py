@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from anovaspline.arrays import Floats, nearest
+from anovaspline.arrays import Bools, Floats, nearest
 from anovaspline.axes.axis import Axis
 from anovaspline.links.link import Numeric, Relation
 from anovaspline.links.system import Links
@@ -21,7 +21,12 @@ _SOLVED = 1e-9  # The same, for a last step.
 _DEPENDENT = 1e-6  # An equation whose slopes are within this of the others' span adds nothing.
 # A column with atoms is a pivot only for want of others, and whole numbers only for want of those.
 _WITH_ATOMS, _WHOLE = 1e-2, 1e-4
-_TIGHT = 0.1  # A trend that leaves less than this share of the spread all but gives a lost parent.
+_LEAST_MOVEMENT = 1e-3  # Of a cell's usual spread, if its copies happen to agree.
+_UNSOLVED = 1e-3  # So small a share of the rows is not worth more steps.
+_TOWARDS_ZERO = 0.9  # The share of the way to 0 that one step may take a cell under a logarithm.
+# As shares of a cell's spread: a root this near an atom is that atom, and roots this far apart are
+# two. A lone parent's root counts only within so many spreads of its column's middle.
+_AT_ATOM, _DISTINCT, _PLAUSIBLE = 1e-6, 1e-5, 12
 _ENDS = np.array([0.001, 0.999])
 
 
@@ -35,11 +40,18 @@ def ends_of(axis: Axis) -> Floats:
     return axis.diffuse_quantile(_ENDS) if axis.diffuse_mass else axis.atoms[[0, -1]]
 
 
-def nearest_point_mass(axis: Axis, y: Floats) -> Floats:
-    """Return the atom nearest to each value, or the whole number if the axis is of those."""
-    if not len(atoms := axis.atoms):
-        return np.round(y)
-    return atoms[nearest(atoms, y)]
+def spread_of(axis: Axis) -> float:
+    """Return about the standard deviation of an axis."""
+    return float(np.ptp(ends_of(axis))) / 6 or 1.0
+
+
+def snapped(axis: Axis, y: Floats) -> tuple[Floats, Bools]:
+    """Return the values with any that stand for a point mass moved onto it, and tell which do."""
+    if not (is_whole(axis) or len(axis.atoms)):
+        return y, np.zeros(len(y), dtype=bool)
+    points = axis.atoms[nearest(axis.atoms, y)] if len(axis.atoms) else np.round(y)
+    moved = np.abs(points - y) < (np.inf if is_whole(axis) else _AT_ATOM * spread_of(axis))
+    return np.where(moved, points, y), moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +92,20 @@ class Equations:
 
     def spreads(self, cells: Sequence[int]) -> Floats:
         """Return about the standard deviation of some inner columns."""
-        return np.array([np.ptp(ends_of(self.axes[j])) / 6 or 1.0 for j in cells])
+        return np.array([spread_of(self.axes[j]) for j in cells])
 
     def pivots(self, z: Floats, cells: Sequence[int]) -> tuple[list[int], list[int]]:
         """Return the independent equations, and the cells that move them most over the rows z."""
         each = np.nan_to_num(self.linearised(z, cells)[1], posinf=0, neginf=0)
         slopes = np.copysign(np.median(np.abs(each), axis=0), np.median(each, axis=0))
-        weights = np.maximum(z[list(cells)].std(axis=1), 1e-3 * self.spreads(cells))
+        weights = np.maximum(z[list(cells)].std(axis=1), _LEAST_MOVEMENT * self.spreads(cells))
         for k, j in enumerate(cells):
             if is_whole(self.axes[j]):
                 # A whole number can meet only an exact equation, and must be its one solution.
                 units = [
                     link.unit if isinstance(link, Relation) else np.inf for link in self.stranded
                 ]
-                slopes[np.abs(slopes[:, k]) < 0.99 * np.array(units), k] = 0
+                slopes[np.abs(slopes[:, k]) * (1 + _DEPENDENT**0.5) < np.array(units), k] = 0
                 weights[k] *= _WHOLE
             elif len(self.axes[j].atoms):
                 weights[k] *= _WITH_ATOMS
@@ -118,10 +130,21 @@ class Equations:
             steps[lost] = np.nan
             z[pivots] -= self._damped(z, pivots, steps.T)
             limits = _SOLVED * spreads + 1e-14 * np.abs(z[pivots].T)
-            if (unsolved := (np.abs(steps) > limits).any(axis=1)).mean() < 1e-3:
+            if (unsolved := (np.abs(steps) > limits).any(axis=1)).mean() < _UNSOLVED:
                 break
         z[:, unsolved | lost] = slopes[unsolved | lost] = np.nan
         return z, slopes
+
+    def from_both_ends(
+        self, z: Floats, pivots: Sequence[int]
+    ) -> tuple[list[tuple[Floats, Floats]], Bools]:
+        """Return what `solved` does from each end of the first pivot, and where the two differ."""
+        j, found = pivots[0], []
+        for end in ends_of(self.axes[j]):
+            start = z.copy()
+            start[j] = end
+            found.append(self.solved(start, pivots))
+        return found, np.abs(found[0][0][j] - found[1][0][j]) > _DISTINCT * spread_of(self.axes[j])
 
     def _damped(self, z: Floats, pivots: Sequence[int], steps: Floats) -> Floats:
         """Cut the steps so that a cell under a logarithm or a root stays positive."""
@@ -134,7 +157,7 @@ class Equations:
         }
         for k, j in enumerate(pivots):
             if j in floored:
-                steps[k] = np.minimum(steps[k], 0.9 * np.abs(z[j] + floored[j]))
+                steps[k] = np.minimum(steps[k], _TOWARDS_ZERO * np.abs(z[j] + floored[j]))
         return steps
 
 
@@ -146,7 +169,7 @@ def with_parents_solved(links: Links, y: Floats) -> Floats:
     y = links.deduced(y).copy()
     z = links.inner(y)
     for link in reversed(links.links):
-        if not isinstance(link, Numeric) or link.left > _TIGHT:
+        if not isinstance(link, Numeric) or not link.is_tight:
             continue
         for j in {factor.column for factor in link.formula.factors if not factor.keys}:
             others = [link.column, *(k for k in link.parents if k != j)]
@@ -161,16 +184,10 @@ def _only_root(links: Links, link: Numeric, j: int, y: Floats) -> Floats:
     """Return the one value of parent j that gives each row's linked cell, or else NaN."""
     axis, alone = links.axes[j], Links([link], links.codecs, links.axes)
     equations = Equations(alone, links.axes, [link], y, y[[link.column]])
-    roots = []
-    for end in ends_of(axis):
-        start = y.copy()
-        start[j], start[link.column] = end, 0
-        roots.append(equations.solved(start, [j])[0][j])
-    (low, high), width = ends_of(axis), np.ptp(ends_of(axis))
-    first, second = (np.where(np.abs(r - (low + high) / 2) < 2 * width, r, np.nan) for r in roots)
-    root = np.where(np.abs(first - second) > 1e-6 * width, np.nan, np.fmin(first, second))
-    if is_whole(axis) or len(axis.atoms):
-        point = nearest_point_mass(axis, root)
-        snapped = is_whole(axis) | (np.abs(point - root) < 1e-6 * width)
-        root = np.where(snapped & ~np.isnan(root), point, root)
+    z = y.copy()
+    z[link.column] = 0
+    found, two = equations.from_both_ends(z, [j])
+    roots = np.array([solved[j] for solved, _ in found])
+    roots[np.abs(roots - ends_of(axis).mean()) > _PLAUSIBLE * spread_of(axis)] = np.nan
+    root, _ = snapped(axis, np.where(two & ~np.isnan(roots).any(axis=0), np.nan, np.fmin(*roots)))
     return np.where(axis.log_base(np.nan_to_num(root)) > -np.inf, root, np.nan)

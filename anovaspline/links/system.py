@@ -21,6 +21,9 @@ from anovaspline.data.encoding import Codec
 from anovaspline.links.link import Link, Lookup
 
 _CERTAIN = 0.999  # A level with this probability, given the lookups of it, is taken as known.
+_IMPOSSIBLE = (
+    -1e3
+)  # Stands for log 0, so that a value that no key allows leaves the keys as they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,14 +120,33 @@ class Links:
             pairs[link.column] = values.repeat(len(link.keys))
             pairs[parent] = np.tile(link.keys, len(values))
             table = link.log_factor(pairs).reshape(len(values), len(link.keys))
-            logs[observed] += np.maximum(table, -1e3)[which]
+            logs[observed] += np.maximum(table, _IMPOSSIBLE)[which]
         return softmax(logs, axis=1)
 
-    def deduced(self, y: Floats) -> Floats:
+    def without_unseen_keys(self, y: Floats) -> tuple[Floats, dict[int, Bools]]:
+        """Return the rows with each unseen key emptied, and the cells of each column that were.
+
+        A new town lies in some region as the seen ones do. Its numbers and its other unseen labels
+        need match none of theirs, so they are emptied with it, and count by their margins.
+        """
+        emptied: dict[int, Bools] = {}
+        for key, lookups in self.lookups.items():
+            if self.axes[key].unseen_mass and (new := self.axes[key].is_unseen(y[key])).any():
+                emptied[key] = new
+                for j in (link.column for link in lookups):
+                    own = self.axes[j].is_unseen(y[j]) if self.codecs[j].labels else ~np.isnan(y[j])
+                    emptied[j] = new & own
+        y = y.copy() if emptied else y
+        for j, cells in emptied.items():
+            y[j, cells] = np.nan
+        return y, emptied
+
+    def deduced(self, y: Floats, among: Collection[int] | None = None) -> Floats:
         """Return the rows with each unknown key filled in, where its lookups leave no doubt."""
-        if self.lookups:
-            y = y.copy()
-        for parent, lookups in self.lookups.items():
+        keys = [key for key in self.lookups if among is None or key in among]
+        y = y.copy() if keys else y
+        for parent in keys:
+            lookups = self.lookups[parent]
             observed = ~np.isnan(y[[link.column for link in lookups]]).all(axis=0)
             rows = np.flatnonzero(np.isnan(y[parent]) & observed)
             p = self.key_probabilities(parent, y[:, rows])

@@ -69,7 +69,7 @@ class Budget:
         maximal = np.array([clique not in inner for clique in cliques], dtype=float)
         cells = np.array([*map(self.cells, cliques)], dtype=float)
         self._spend(ranks)
-        empty = Work(self.space, maximal, cells, np.zeros((len(cliques), 5)))
+        empty = Work.of(self.space, maximal, cells)
         self.work = empty.plus(self._placed(ranks))
 
     def _placed(self, ranks: Mapping[Subset, Ranks]) -> list[tuple[list[int], Subset, Ranks]]:

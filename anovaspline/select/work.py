@@ -40,6 +40,11 @@ class Work:
     cells: Floats
     counts: Floats
 
+    @classmethod
+    def of(cls, space: Space, maximal: Floats, cells: Floats) -> "Work":
+        """Return the work of some cliques that hold no term yet."""
+        return cls(space, maximal, cells, np.zeros((len(cells), 5)))
+
     @property
     def total(self) -> float:
         """A grouped coefficient meets one group's functions, and any other meets all its like."""
@@ -57,7 +62,7 @@ class Work:
             places += cliques
             rows += [own] * len(cliques)
         counts = self.counts.copy()
-        np.add.at(counts, places, times * np.reshape(rows, (-1, 5)))
+        np.add.at(counts, places, times * np.reshape(rows, (-1, counts.shape[1])))
         return replace(self, counts=counts)
 
     def finer(self, cliques: Sequence[int], factor: float) -> "Work":

@@ -87,7 +87,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "censored": (Censored, "observed side upper"),
     "gap tree": (GapTree, "column rates splits cuts sides"),
     "links": (Links, "links encodings=codecs axes hidden"),
-    "relation": (Relation, f"{_RULE} formula unit whole error magnitude"),
+    "relation": (Relation, f"{_RULE} formula unit whole error slack exported bounds"),
     "lookup": (Lookup, f"{_RULE} parent keys values shares"),
     "trend": (Trend, "column gain left formula log_spread ranges logged whole decimals"),
     "formula": (Formula, "constant coefficients products"),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, Ints
 from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Discrete
 from anovaspline.data.sample import Sample
@@ -96,29 +96,14 @@ class Forms:
         return _FLOOR * float(sizes[sizes > 0].min(initial=np.inf))
 
     def unexplained(self) -> dict[int, float]:
-        """Return about the least share of each column's spread that all the others leave.
-
-        That is from the inverse of a correlation matrix, without the rows that lie furthest out.
-        It is 0 for the columns that must be left out so that enough rows are complete.
-        """
-        shares, empty = dict.fromkeys(self.numbers.tolist(), 0.0), np.isnan(self.y[:, self.few])
-        kept, complete = np.zeros(len(self.factors), dtype=bool), np.ones_like(empty[0])
-        for j in sorted(shares, key=lambda j: empty[j].sum()):
-            more, fewer = kept | ((self.owners == j) & self.total), complete & ~empty[j]
-            if fewer.sum() < 2 * more.sum() + _SCREENING_ROWS:
-                break
-            kept, complete = more, fewer
-        if not kept.any():
-            return shares
-        Z, owners = self.sums.Z[np.ix_(kept, complete)], self.owners[kept]
-        ridge = 1e-9 * np.eye(len(Z))
-        distances = np.einsum("ki,ki->i", Z, np.linalg.solve(Z @ Z.T / Z.shape[1] + ridge, Z))
-        Σ = np.cov(Z[:, distances <= np.quantile(distances, 1 - 2 * EXCEPTIONS)]) + ridge
-        precision = np.linalg.inv(Σ)
-        for j in np.unique(owners).tolist():
-            own = np.flatnonzero(owners == j)
-            variances = np.diag(np.linalg.inv(precision[np.ix_(own, own)])) / np.diag(Σ)[own]
-            shares[j] = math.sqrt(np.abs(variances).min())
+        """Return about the least share of each column's spread that all the others leave."""
+        empty = np.isnan(self.y[:, self.few])
+        shares = _unexplained(self.sums.Z[self.total], self.owners[self.total], empty)
+        if min(self.least.values()) <= 0:  # Otherwise the sums have every logarithm.
+            by_products = _unexplained(self.products.Z, self.numbers, empty)
+            for j in self.owners[self.powers == 2].tolist():  # Those with enough values to tell.
+                if by_products[j] < NEARLY_EXACT:
+                    shares[j] = min(shares[j], by_products[j])
         return shares
 
     def closest(self, j: int, parents: Collection[int]) -> int:
@@ -174,3 +159,30 @@ class Forms:
 def _log_sizes(y: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.log(np.abs(y))
+
+
+def _unexplained(Z: Floats, owners: Ints, empty: Bools) -> dict[int, float]:
+    """Return the least share that is left of any of each owner's standardised functions Z.
+
+    That is from the inverse of their correlation matrix, without the rows that lie furthest out.
+    It is 0 for the columns that must be left out so that enough rows have no `empty` cell.
+    """
+    shares = dict.fromkeys(owners.tolist(), 0.0)
+    kept, complete = np.zeros(len(Z), dtype=bool), np.ones(Z.shape[1], dtype=bool)
+    for j in sorted(shares, key=lambda j: empty[j].sum()):
+        more, fewer = kept | (owners == j), complete & ~empty[j]
+        if fewer.sum() < 2 * more.sum() + _SCREENING_ROWS:
+            break
+        kept, complete = more, fewer
+    if not kept.any():
+        return shares
+    Z, owners = Z[np.ix_(kept, complete)], owners[kept]
+    ridge = 1e-9 * np.eye(len(Z))
+    distances = np.einsum("ki,ki->i", Z, np.linalg.solve(Z @ Z.T / Z.shape[1] + ridge, Z))
+    Σ = np.cov(Z[:, distances <= np.quantile(distances, 1 - 2 * EXCEPTIONS)]) + ridge
+    precision = np.linalg.inv(Σ)
+    for j in np.unique(owners).tolist():
+        own = np.flatnonzero(owners == j)
+        variances = np.diag(np.linalg.inv(precision[np.ix_(own, own)])) / np.diag(Σ)[own]
+        shares[j] = math.sqrt(np.abs(variances).min())
+    return shares

@@ -1,12 +1,13 @@
 """The links among columns of numbers.
 
-Each step takes out the column that the remaining ones predict best, so that no link is its own
-ancestor.
+Each step takes out the column that the remaining ones predict best. An exact relation may also use
+columns that were taken out, so long as no link becomes its own ancestor.
 """
 
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
+from graphlib import TopologicalSorter
 
 import numpy as np
 
@@ -19,18 +20,22 @@ from anovaspline.links.finding.pairs import pair_informations, worth_in_tree
 from anovaspline.links.finding.regression import QUICK
 from anovaspline.links.finding.relations import relation
 from anovaspline.links.finding.scope import MOST_STRANDED, Scope
-from anovaspline.links.finding.trends import rescaled_trends, trend
+from anovaspline.links.finding.trends import (
+    may_be_mostly_equal,
+    mostly_equal,
+    rescaled_trends,
+    trend,
+)
 from anovaspline.links.formula import Factor, Formula
 from anovaspline.links.link import Numeric
 
 # The most of its spread that a trend may leave. A pair of splines follows one parent down to the
 # first, and shows it better. No junction tree holds a ridge in several. A conditional fit needs
 # its trend beyond the data too.
-_ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.35
+_ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.45
 _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
-_TIGHT = 0.06  # A trend that leaves less may be a law, in which any column can be the linked one.
 _SHORT = 3  # Products. A longer formula that is not exact is a regression, whichever way round.
-_MOST_STRANDED_IF_TIGHT = 0.25  # Such a law gives one lost parent back, so it may strand more rows.
+_MOST_STRANDED_IF_TIGHT = 0.25  # A tight link gives one lost parent back, so it may strand more.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
 _SIMPLER = 0.02  # Nats per row that each further coefficient must gain, between rival formulas.
 _HUB_DOUBT = 0.15  # Nats per row by which the worth of a column's pairs may be overstated.
@@ -67,6 +72,8 @@ def best_link(forms: Forms, j: int, parents: Collection[int], loosest: float) ->
             return exact
     if not (loosest and takes_a_trend(forms.columns[j])):
         return None
+    if parents and (same := mostly_equal(forms, j, parents)) and same.left <= loosest:
+        return same
     usable = robust_sum, product, *keyed
     trends = [trend(forms, j, form, fit) for form, fit in fits.items() if form in usable]
     if not (forms.is_whole(j) or forms.is_time(j)):
@@ -80,32 +87,59 @@ class Elimination:
 
     def __init__(self, forms: Forms, scope: Scope) -> None:
         self.forms, self.scope = forms, scope
+        self.taken: dict[int, Numeric] = {}
 
     def links(self) -> list[Numeric]:
         """Return the links, parents first."""
-        remaining, taken = set(self.scope.parents), list[Numeric]()
-        offers = {j: link for j in self._promising() if (link := self._offer(j, remaining))}
+        offers = {
+            j: link for j in self._promising() if (link := self._offer(j, self.scope.parents))
+        }
         while offers:
-            best = _first(offers.values())
+            best = offers.pop(_first(offers.values()).column)
             # An offer that has lost a parent can only get worse, so it is remade only as it leads.
-            if not remaining.issuperset(best.parents):
-                del offers[best.column]
-                if again := self._offer(best.column, remaining):
-                    offers[best.column] = again
-            elif self._is_better_as_terms(best, [link.column for link in taken]):
-                del offers[best.column]
-            else:
-                taken.append(link := self._most_natural(best))
+            if not self._usable(best.column, best.is_exact).issuperset(best.parents):
+                offers |= self._remade(best)
+            elif not self._is_better_as_terms(best):
+                link = self._most_natural(best)
+                self.taken[link.column] = link
                 offers.pop(link.column, None)
-                remaining.remove(link.column)
-        return taken[::-1]
+                if link.column != best.column:  # Its column may keep a second law.
+                    offers |= self._remade(best)
+        order = TopologicalSorter({j: link.parents for j, link in reversed(self.taken.items())})
+        return [self.taken[j] for j in order.static_order() if j in self.taken]
+
+    def _usable(self, j: int, exact: bool) -> set[int]:
+        """Return the columns that a link of column j may now use."""
+        if not exact:
+            return set(self.scope.parents).difference(self.taken)
+        descendants = {j}
+        while (
+            more := {k for k, link in self.taken.items() if descendants & {*link.parents}}
+            - descendants
+        ):
+            descendants |= more
+        return set(self.scope.parents) - descendants
+
+    def _remade(self, old: Numeric) -> dict[int, Numeric]:
+        """Return the offer, if any, that takes the place of one whose parents are gone."""
+        j = old.column
+        link = self._offer(j, self._usable(j, old.is_exact))
+        if link and not self._usable(j, link.is_exact).issuperset(link.parents):
+            link = self._offer(j, self._usable(j, exact=False))
+        return {j: link} if link else {}
 
     def _promising(self) -> list[int]:
         """Return the columns that a rough look does not rule out."""
         unexplained = self.forms.unexplained()
         several = bool(self.scope.given) or len(unexplained) > 2
-        limits = {j: max(self._loosest(j) * several, NEARLY_EXACT) for j in self.scope.children}
-        return [j for j in limits if unexplained[j] < _SCREENED * limits[j] or self.forms.keyed[j]]
+
+        def is_promising(j: int) -> bool:
+            loosest = self._loosest(j)
+            if unexplained[j] < _SCREENED * max(loosest * several, NEARLY_EXACT):
+                return True
+            return bool(self.forms.keyed[j] or (loosest and may_be_mostly_equal(self.forms, j)))
+
+        return list(filter(is_promising, self.scope.children))
 
     def _loosest(self, j: int) -> float:
         """Return the most of its spread that any trend of column j may leave."""
@@ -127,7 +161,7 @@ class Elimination:
             limit = _GIVEN_PARENTS
         else:
             limit = _SEVERAL_PARENTS if len(modelled) > 1 else _ONE_PARENT
-        sample, tight = self.forms.sample, link.left < _TIGHT
+        sample, tight = self.forms.sample, link.is_tight
         lost = np.isnan(sample.y[modelled]).sum(axis=0)
         stranded = sample.weights @ ((lost > tight) & ~np.isnan(sample.y[j])) / sample.weights.sum()
         affordable = stranded <= (_MOST_STRANDED_IF_TIGHT if tight else MOST_STRANDED)
@@ -137,7 +171,7 @@ class Elimination:
     def _informations(self) -> Floats:
         return pair_informations(self.forms.sample, self.forms.columns)
 
-    def _is_better_as_terms(self, link: Numeric, taken: Collection[int]) -> bool:
+    def _is_better_as_terms(self, link: Numeric) -> bool:
         """Tell whether a trend is in effect a loose pair, or gains less than its column's pairs."""
         j, forms = link.column, self.forms
         if link.is_exact or not set(self.scope.given).isdisjoint(link.parents):
@@ -146,7 +180,7 @@ class Elimination:
             alone = best_link(forms, j, [forms.closest(j, link.parents)], loosest=1.0)
             if alone and link.gain - alone.gain < _OTHER_PARENTS:
                 return True
-        worth = worth_in_tree(self._informations, j, [*self.scope.linked, *taken])
+        worth = worth_in_tree(self._informations, j, [*self.scope.linked, *self.taken])
         return link.gain < worth - _HUB_DOUBT
 
     def _most_natural(self, link: Numeric) -> Numeric:
@@ -154,8 +188,8 @@ class Elimination:
         if not _is_a_law(link):
             return link
         members, ways = {link.column, *link.parents}, [link]
-        for j in sorted(members.intersection(self.scope.children) - {link.column}):
-            way = self._offer(j, members)
+        for j in sorted(members.intersection(self.scope.children) - {link.column, *self.taken}):
+            way = self._offer(j, members & self._usable(j, link.is_exact))
             if way and _is_a_law(way) and {j, *way.parents} == members:
                 ways.append(way)
         return max(ways, key=lambda way: _naturalness(way, self.forms.sample))
@@ -170,7 +204,7 @@ def _first(offers: Collection[Numeric]) -> Numeric:
 def _is_a_law(link: Numeric) -> bool:
     """Tell whether a link is exact, or is tight and has a short formula or a plain sum."""
     short = len(link.formula.products) <= _SHORT or link.formula.is_plain_sum
-    return link.is_exact or (link.left < _TIGHT and short)
+    return link.is_exact or (link.is_tight and short)
 
 
 def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anovaspline.data.sample import Sample, row_keys
+from anovaspline.data.table import bounds_of
 from anovaspline.links.finding.forms import EXCEPTIONS, NEARLY_EXACT, Forms
 from anovaspline.links.finding.regression import QUICK, Regression
 from anovaspline.links.formula import Form, Formula, value_of
@@ -19,6 +20,9 @@ _UNROUNDED, _LARGEST_ERROR, _COARSEST = 1e-4, 1e-3, 0.5
 # Any few points lie on some curve. A relation needs two distinct rows for each coefficient, the
 # first number more if it is curved, and the second more that differ from the column's median.
 _ROWS_FOR_CURVES, _VARIED_ROWS = 10, 5
+# A file that keeps four digits moves an unrounded column by less than this share of its median
+# deviation, and its rows should not all be anomalies for that.
+_EXPORTED = 1e-3
 
 
 def relation(forms: Forms, j: int, form: Form, fit: Regression) -> Relation | None:
@@ -56,10 +60,13 @@ def relation(forms: Forms, j: int, form: Form, fit: Regression) -> Relation | No
             unit=window,
             whole=whole,
             error=error,
-            magnitude=magnitude,
+            slack=error * magnitude,
         )
         if kept := _if_kept(link, forms.sample):
-            return kept
+            own = forms.y[j, fit.rows]
+            exported = 0.0 if unit else _EXPORTED * float(np.median(np.abs(own - np.median(own))))
+            bounds = bounds_of(column.codec) if np.isfinite(bounds_of(column.codec)).any() else ()
+            return replace(kept, exported=exported, bounds=bounds)
     return None
 
 

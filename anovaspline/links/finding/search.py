@@ -26,7 +26,7 @@ def find_links(
 ) -> tuple[list[Link], list[Column]]:
     """Return the links, parents first, and the columns followed by any hidden labels."""
     search, columns = _Search(columns, sample, scope), list(columns)
-    links: list[Link] = [search.stated(j) for j in scope.stated if columns[j].codec.labels]
+    links: list[Link] = []
     if not scope.apart:  # A lookup or a hidden label could join two columns that must stay apart.
         links += lookups(columns, sample, search.looked_up, search.keys, search.suits)
         used = {j for link in links for j in (link.column, *link.parents)}
@@ -34,7 +34,7 @@ def find_links(
             label, own = hidden_label(dummies, columns, sample)
             columns, links = [*columns, label], [*links, *own]
     links += search.formulas(links)
-    links += [search.stated(j) for j in scope.stated if not columns[j].codec.labels]
+    links += map(search.stated, scope.stated)
     return links, columns
 
 
@@ -71,12 +71,13 @@ class _Search:
         return bool(self.sample.counts.sum() >= _ROWS_PER_KEY * len(np.unique(self.sample.y[key])))
 
     def suits(self, j: int, key: int) -> bool:
-        """A number is looked up only if its key has many rows, and no formula gives it."""
+        """A number is looked up only if its key has many rows, and no formula joins them."""
         if j in self.labels:
             return True
         if not self._has_many_rows(key):
             return False
-        return not (key in self.numbers and best_link(self.forms, j, [key], loosest=0.0))
+        ways = [(j, key), (key, j)] if key in self.numbers else []
+        return not any(best_link(self.forms, a, [b], loosest=0.0) for a, b in ways)
 
     def formulas(self, earlier: Sequence[Link]) -> Sequence[Link]:
         """Return the links among the numbers that some `earlier` links leave free."""
@@ -92,22 +93,25 @@ class _Search:
     def stated(self, j: int) -> Link:
         """Return the link that the user asked for, or raise a `DataError`."""
         columns, parents = self.columns, self.scope.stated[j]
-        if columns[j].codec.labels:
-            for parent in parents:
-                key, (link, _, exceptions) = (
-                    columns[parent],
-                    lookup(j, parent, columns, self.sample),
-                )
-                discrete = key.codec.labels or not key.candidates[0]().diffuse_mass
-                if discrete and exceptions <= EXCEPTIONS:
-                    return link
-        elif j in self.numbers and (formula := best_link(self.forms, j, parents, loosest=1.0)):
+        formula = (
+            best_link(self.forms, j, parents, loosest=1.0)
+            if j in self.numbers and not columns[j].codec.labels
+            else None
+        )
+        if formula and formula.is_exact:
+            return formula
+        for key in filter(self._is_key, parents):
+            link, _, exceptions = lookup(j, key, columns, self.sample)
+            if exceptions <= EXCEPTIONS:
+                return link
+        if formula:
             return formula
         names = [columns[k].codec.name for k in parents]
         raise DataError(
-            f"Column {columns[j].codec.name!r} has no link to {names}. A label must be determined "
-            "by one other label. A number must depend on numbers, and follow them exactly if it "
-            "has atoms or bounds. Leave it out of links=, and a term will model the dependence."
+            f"Column {columns[j].codec.name!r} has no link to {names}. No one of them determines "
+            "it, and no formula was found. A column with atoms or bounds needs an exact sum, "
+            "product of powers or logarithm. State the link the other way round, or leave it out "
+            "of links=, and a term will model the dependence."
         )
 
 

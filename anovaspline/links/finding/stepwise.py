@@ -10,6 +10,8 @@ from anovaspline.links.finding.regression import Regression, regress
 
 _LEAST_GAIN = 0.005  # Nats per row for a regressor, so that a long table's formula stays short.
 _MOST_REGRESSORS = 40
+# Errors under this share of the response's spread come of stored digits, and need no regressor.
+_STORED = 1e-6
 _TRIED = 3  # With gaps, the score of a regressor is rough, so that so many of the best are fitted.
 
 
@@ -41,13 +43,15 @@ class Regressors:
         if (fit := regress(self.X[:0], y, self.w, rounds)) is None:
             return chosen
         allowed, rivals = allowed.copy(), max(allowed.sum(), 1)
-        while allowed.any() and len(chosen) < _MOST_REGRESSORS:
+        least_scale = _STORED * fit.scale
+        while allowed.any() and len(chosen) < _MOST_REGRESSORS and fit.scale > least_scale:
             if not (step := self._forward(y, fit, chosen, allowed, rivals, rounds)):
                 break
             k, fit = step
             chosen, allowed[k] = [*chosen, k], False
         while chosen:
             statistics = fit.β[1:] ** 2 / np.diag(fit.covariance)[1:]
+            statistics *= min(fit.scale / least_scale, 1) ** 2
             if fit.n / 2 * math.log1p(statistics.min() / fit.n) > _price(fit.n, rivals):
                 break
             del chosen[statistics.argmin()]

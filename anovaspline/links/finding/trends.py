@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import entr
 
 from anovaspline.arrays import Bools, Floats
 from anovaspline.links.finding.forms import Forms
@@ -18,6 +19,9 @@ _MOST_FLATTENING = 1e-3  # Of a slope. A trend that leaves more is no law, and n
 # The spread is a regression of log(|error| + c · scale). The constant c tames small errors, and
 # flattens the slopes by the second number.
 _TAMING, _FLATTENED_BY = 0.25, 1.5
+_MOSTLY, _GLANCE = 0.5, 64  # The share of the rows, and the rows on which to rule that out.
+_FINEST = 1e-4  # Of a column's spread: the unit that an unrounded column's ties are credited with.
+_DIGITS = 12  # Those of a difference that floating-point arithmetic leaves intact.
 
 
 def rescaled_trends(forms: Forms, j: int, allowed: Bools) -> Iterator[Trend]:
@@ -55,6 +59,48 @@ def _proportional(forms: Forms, j: int, allowed: Bools) -> Iterator[Trend]:
         yield trend(forms, j, form, fit, log_spread=log_spread)
 
 
+def may_be_mostly_equal(forms: Forms, j: int) -> bool:
+    """Tell at a glance whether column j often equals another."""
+    rows = forms.y[:, :_GLANCE]
+    others = rows[forms.numbers[forms.numbers != j]]
+    return bool((others == rows[j]).mean(axis=1).max(initial=0) >= _MOSTLY / 2)
+
+
+def mostly_equal(forms: Forms, j: int, parents: Collection[int]) -> Trend | None:
+    """Return y ≈ x if a parent is y itself in most rows, as a total is its one usual part.
+
+    The residual then has an atom at 0, which a trend with fitted slopes would smear.
+    """
+    y, column = forms.y[j], forms.columns[j]
+    numbers = sorted(set(parents).intersection(forms.least))
+    equal, both = forms.y[numbers] == y, ~np.isnan(forms.y[numbers] - y)
+    shares = (equal @ forms.w) / (both @ forms.w + 1e-300)
+    if not numbers or (share := shares.max()) < _MOSTLY:
+        return None
+    parent, rows = numbers[shares.argmax()], equal[shares.argmax()]
+    # An equal row has the density of one unit of rounding, and any other about that of the margin.
+    log_height = -math.log(max(column.rounding, _FINEST * np.nanstd(y)))
+    log_margin = np.average(column.candidates[0]().log_base(y[rows]), weights=forms.w[rows])
+    gain = float(share * (log_height - log_margin) - entr([share, 1 - share]).sum())
+    link = _trend(forms, j, Formula(0.0, (1.0,), ((Factor(parent),),)), Formula(), ())
+    return replace(link, gain=gain, left=math.exp(-max(gain, 0)))
+
+
+def _trend(
+    forms: Forms, j: int, formula: Formula, log_spread: Formula, logged: Sequence[float]
+) -> Trend:
+    parents, largest = forms.sample.y[formula.columns], np.nanmax(np.abs(forms.y[j]))
+    return Trend(
+        column=j,
+        formula=formula,
+        log_spread=log_spread,
+        ranges=np.c_[np.nanmin(parents, axis=1), np.nanmax(parents, axis=1)],
+        logged=tuple(logged),
+        whole=forms.is_whole(j),
+        decimals=_DIGITS - math.ceil(math.log10(largest + 1e-280)),
+    )
+
+
 def trend(
     forms: Forms,
     j: int,
@@ -74,16 +120,7 @@ def trend(
             formula = _on_the_grid(formula, y, t)
         constant_spread = forms.is_whole(j) or formula.is_plain_sum
         log_spread = Formula() if constant_spread else _log_spread(forms, fit, formula.columns)
-    parents = forms.sample.y[formula.columns]
-    link = Trend(
-        column=j,
-        formula=formula,
-        log_spread=log_spread,
-        ranges=np.c_[np.nanmin(parents, axis=1), np.nanmax(parents, axis=1)],
-        logged=tuple(logged),
-        whole=forms.is_whole(j),
-        decimals=12 - math.ceil(math.log10(np.abs(t).max() + 1e-280)),
-    )
+    link = _trend(forms, j, formula, log_spread, logged)
     gain = _gain(forms, link, fit)
     return replace(link, gain=gain, left=math.exp(-max(gain, 0)))
 
