@@ -81,6 +81,7 @@ def recorded(
         elif not (rescaled and ranked):
             own = codec if rescaled else _grid_only(codec)
             y[j, drawn[j]] = own.rounded(y[j, drawn[j]], rng)
+            y[j] = np.where(free & link.is_broken(y), unrounded[j], y[j])  # The rule comes first.
     return y, passes_an_end(links, unrounded, among=~pinned)
 
 

@@ -20,6 +20,7 @@ _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
 # A residual depends a little on many columns. Without room of its own, its terms crowd out those of
 # the core, which then scores 0.06 nats a row less than it does alone on two benchmark tables.
 _WITH_RESIDUALS = 2
+_WITH_TRIPLES = 1.25  # Triples come last, when the pairs may have taken all the room.
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
 MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
 
@@ -138,7 +139,8 @@ class Budget:
 
     def room(self, term: Subset) -> int:
         """How many more coefficients a term may have."""
-        return self.limit - max(self.loads[k] for k in self.holders(term))
+        limit = int(self.limit * _WITH_TRIPLES) if len(term) > 2 else self.limit
+        return limit - max(self.loads[k] for k in self.holders(term))
 
     def _spend(self, ranks: Mapping[Subset, Ranks], times: int = 1) -> None:
         for holders, s, shape in self._placed(ranks):

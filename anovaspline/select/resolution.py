@@ -57,9 +57,9 @@ def grown(
         for k, rank in enumerate(ranks[s]):
             last = np.moveaxis(gains, k, 0)[-2:]
             per_slice = last.sum() / len(last)
-            if per_slice > _WORTH and (
-                len(s) == 1 or per_slice * math.ceil(_GROWTH * rank) > enough
-            ):
+            # A triple's axes grow together, which about doubles the slices that each one adds.
+            promise = per_slice * math.ceil(_GROWTH * rank) * (len(s) - 1)
+            if per_slice > _WORTH and (len(s) == 1 or promise > enough):
                 wishes.append((round(float(last.mean()), 6), s, k))
     for _, s, k in sorted(wishes, reverse=True):
         rank, others = ranks[s][k], max(space.load(s, ranks[s]) // ranks[s][k], 1)

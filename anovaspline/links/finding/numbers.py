@@ -14,7 +14,6 @@ import numpy as np
 from anovaspline.arrays import Floats
 from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Continuous, Discrete
-from anovaspline.data.sample import Sample
 from anovaspline.links.finding.forms import NEARLY_EXACT, Forms
 from anovaspline.links.finding.pairs import pair_informations, worth_in_tree
 from anovaspline.links.finding.regression import QUICK
@@ -192,7 +191,7 @@ class Elimination:
             way = self._offer(j, members & self._usable(j, link.is_exact))
             if way and _is_a_law(way) and {j, *way.parents} == members:
                 ways.append(way)
-        return max(ways, key=lambda way: _naturalness(way, self.forms.sample))
+        return max(ways, key=lambda way: _naturalness(way, self.forms))
 
 
 def _first(offers: Collection[Numeric]) -> Numeric:
@@ -207,15 +206,18 @@ def _is_a_law(link: Numeric) -> bool:
     return link.is_exact or (link.is_tight and short)
 
 
-def _naturalness(link: Numeric, sample: Sample) -> tuple[float, ...]:
+def _naturalness(link: Numeric, forms: Forms) -> tuple[float, ...]:
     """Rank the ways round in which one relation can be written.
 
+    A column that lies on a grid was measured, unless the formula keeps to that grid or is rounded.
     A column of one sign should not be a difference, which could pass 0, and a square is plainer
     than a root. If it must be a difference, the largest part loses least to the others' errors.
     Otherwise the derived column is usually the last.
     """
-    y, formula = sample.y[link.column], link.formula
+    y, formula = forms.sample.y[link.column], link.formula
+    off_its_grid = forms.columns[link.column].rounding and not (link.left or formula.is_plain_sum)
     subtracts = min(formula.coefficients) < 0 <= np.nanmin(y)
     roots = sum(factor.power % 1 > 0 for factor in formula.factors)
     size = np.floor(np.log(np.nanmedian(y) + 1e-300)) if subtracts else 0
-    return link.is_exact, -int(subtracts) - roots, -len(formula.products), size, link.column
+    awkward = int(subtracts) + roots
+    return link.is_exact, -bool(off_its_grid), -awkward, -len(formula.products), size, link.column
