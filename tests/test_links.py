@@ -153,6 +153,10 @@ def test_a_loose_pair_and_a_chain_get_no_link():
     a, z = np.random.default_rng(0).normal(size=(2, 2000))
     assert asp.fit({"a": a, "b": a + 0.1 * z}).links.empty
     assert asp.fit(parts()).links.empty
+    chain = stats.multivariate_normal(cov=0.97 ** np.abs(np.subtract.outer(range(6), range(6))))
+    assert asp.fit(chain.rvs(2000, 0)).terms == asp.Terms(
+        [(f"x{j}", f"x{j + 1}") for j in range(5)]
+    )
 
 
 def test_a_conditional_fit_follows_its_trend_and_widens():

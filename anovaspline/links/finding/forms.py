@@ -99,11 +99,12 @@ class Forms:
         """Return about the least share of each column's spread that all the others leave."""
         empty = np.isnan(self.y[:, self.few])
         shares = _unexplained(self.sums.Z[self.total], self.owners[self.total], empty)
-        if min(self.least.values()) <= 0:  # Otherwise the sums have every logarithm.
-            by_products = _unexplained(self.products.Z, self.numbers, empty)
-            for j in self.owners[self.powers == 2].tolist():  # Those with enough values to tell.
-                if by_products[j] < NEARLY_EXACT:
-                    shares[j] = min(shares[j], by_products[j])
+        # The sums lack the logarithm of a column that is not positive. A product may still hold it.
+        zeros = np.mean(self.y[self.numbers, self.few] == 0, axis=1)
+        factors = np.isin(self.numbers, self.owners[self.powers == 2]) & (zeros <= EXCEPTIONS)
+        if any(self.least[j] <= 0 for j in self.numbers[factors]):
+            by_products = _unexplained(self.products.Z[factors], self.numbers[factors], empty)
+            shares |= {j: min(shares[j], s) for j, s in by_products.items() if s < NEARLY_EXACT}
         return shares
 
     def closest(self, j: int, parents: Collection[int]) -> int:

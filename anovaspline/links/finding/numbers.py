@@ -15,7 +15,7 @@ from anovaspline.arrays import Floats
 from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Continuous, Discrete
 from anovaspline.links.finding.forms import NEARLY_EXACT, Forms
-from anovaspline.links.finding.pairs import pair_informations, worth_in_tree
+from anovaspline.links.finding.pairs import beyond_a_tree, pair_informations, worth_in_tree
 from anovaspline.links.finding.regression import QUICK
 from anovaspline.links.finding.relations import relation
 from anovaspline.links.finding.scope import MOST_STRANDED, Scope
@@ -37,7 +37,8 @@ _SHORT = 3  # Products. A longer formula that is not exact is a regression, whic
 _MOST_STRANDED_IF_TIGHT = 0.25  # A tight link gives one lost parent back, so it may strand more.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
 _SIMPLER = 0.02  # Nats per row that each further coefficient must gain, between rival formulas.
-_HUB_DOUBT = 0.15  # Nats per row by which the worth of a column's pairs may be overstated.
+_HUB_DOUBT = 0.15  # Nats per row by which the worth of a column's pairs may be off.
+_RIDGE = 0.03  # Nats per row. With less beyond a tree, a link's columns are a chain or a star.
 _OTHER_PARENTS = 0.1  # Nats per row. Parents that add less to the closest do not make it several.
 
 
@@ -171,7 +172,7 @@ class Elimination:
         return pair_informations(self.forms.sample, self.forms.columns)
 
     def _is_better_as_terms(self, link: Numeric) -> bool:
-        """Tell whether a trend is in effect a loose pair, or gains less than its column's pairs."""
+        """Tell whether a trend is a loose pair, or gains no more than its column's pairs."""
         j, forms = link.column, self.forms
         if link.is_exact or not set(self.scope.given).isdisjoint(link.parents):
             return False
@@ -180,7 +181,9 @@ class Elimination:
             if alone and link.gain - alone.gain < _OTHER_PARENTS:
                 return True
         worth = worth_in_tree(self._informations, j, [*self.scope.linked, *self.taken])
-        return link.gain < worth - _HUB_DOUBT
+        if abs(link.gain - worth) > _HUB_DOUBT:
+            return link.gain < worth
+        return link.left >= _ONE_PARENT and beyond_a_tree(forms.y[[j, *link.parents]]) < _RIDGE
 
     def _most_natural(self, link: Numeric) -> Numeric:
         """Return a law written the way round that reads best, and any other link as it is."""

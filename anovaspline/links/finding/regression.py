@@ -13,6 +13,7 @@ QUICK, FULL = 2, 12  # Rounds of EM: between forward steps, and in a last fit.
 _LOG_PEAK = math.log(3 / 8)  # Of the density of Student's t with 4 degrees of freedom.
 _NOISE = 1e-11  # A residual under this share of the response's spread is floating-point error.
 _SPARE_ROWS = 10  # A regression needs so many more rows than coefficients, and twice as many.
+_SETTLED = 0.01  # EM stops once a round changes the scale by less than this share.
 _RIDGE = 1e-13  # For each row, so that collinear regressors still have a solution.
 # A coefficient is taken for a whole number or a half that lies within so many standard errors, if
 # one of those is small enough to tell neighbouring halves apart.
@@ -79,16 +80,17 @@ def regress(
     design = np.vstack([np.ones(len(y)), (X - centres[:, None]) / units[:, None]])
     β, r = np.zeros(len(design)), y - level
     least_scale = _NOISE * (math.sqrt(r**2 @ shares) + 1e-3 * abs(level)) + 1e-300
-    u = own if start is None else start[rows]
+    u, scale = own if start is None else start[rows], math.inf
     for k in range(rounds + 1):
         weighted = design * u
         V = np.linalg.inv(weighted @ design.T + _RIDGE * u.sum() * np.eye(len(design)))
         for _ in range(2):  # The second pass refines the solution to the precision of the data.
             β += V @ (weighted @ r)
             r = y - level - β @ design
-        scale = max(math.sqrt(u @ r**2 / u.sum()), least_scale)
-        if k < rounds:
-            u = own * (DEGREES + 1) / (DEGREES + (r / scale) ** 2)
+        before, scale = scale, max(math.sqrt(u @ r**2 / u.sum()), least_scale)
+        if k == rounds or abs(scale - before) < _SETTLED * scale:
+            break
+        u = own * (DEGREES + 1) / (DEGREES + (r / scale) ** 2)
 
     unstandardise = np.diag(np.r_[1, 1 / units])
     unstandardise[0, 1:] = -centres / units

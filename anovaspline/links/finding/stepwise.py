@@ -50,8 +50,8 @@ class Regressors:
             k, fit = step
             chosen, allowed[k] = [*chosen, k], False
         while chosen:
-            statistics = fit.β[1:] ** 2 / np.diag(fit.covariance)[1:]
-            statistics *= min(fit.scale / least_scale, 1) ** 2
+            statistics = fit.β[1:] ** 2 / (np.diag(fit.covariance)[1:] + 1e-300)
+            statistics *= min(fit.scale / (least_scale + 1e-300), 1) ** 2
             if fit.n / 2 * math.log1p(statistics.min() / fit.n) > _price(fit.n, rivals):
                 break
             del chosen[statistics.argmin()]

@@ -60,10 +60,11 @@ def _proportional(forms: Forms, j: int, allowed: Bools) -> Iterator[Trend]:
 
 
 def may_be_mostly_equal(forms: Forms, j: int) -> bool:
-    """Tell at a glance whether column j often equals another."""
+    """Tell at a glance whether column j often equals another, other than at its median."""
     rows = forms.y[:, :_GLANCE]
     others = rows[forms.numbers[forms.numbers != j]]
-    return bool((others == rows[j]).mean(axis=1).max(initial=0) >= _MOSTLY / 2)
+    equal = (others == rows[j]) & (rows[j] != np.nanmedian(forms.y[j]))
+    return bool(equal.mean(axis=1).max(initial=0) >= _MOSTLY * 2 / 3)
 
 
 def mostly_equal(forms: Forms, j: int, parents: Collection[int]) -> Trend | None:
