@@ -24,8 +24,9 @@ from anovaspline.links.solving import is_whole
 from anovaspline.links.system import Links
 
 _COPIES_PER_DRAW = 8  # Effective copies for each draw, so that few of the draws are the same copy.
-# Effective copies: for a cell's mean, for its marginal in each of many rows, and in one row.
-_EFFECTIVE_FOR_MEAN, _EFFECTIVE_FOR_ROW, _EFFECTIVE_ALONE = 100, 1000, 100_000
+# Effective copies: for the means of all rows together, and at the least and the most for each.
+_EFFECTIVE_FOR_MEANS, _EFFECTIVE_FOR_MEAN = 20_000, (20, 400)
+_EFFECTIVE_FOR_ROW, _EFFECTIVE_ALONE = 1000, 100_000  # For a marginal in many rows, and in one.
 _REDRAWS = 20  # Then even a row that passes an end half of the time is inside but once in 10⁶.
 _BROKEN = 100.0  # Nats, which is more than the rows that keep the rules ever differ by.
 _STRANDED_DRAWS = (
@@ -221,10 +222,25 @@ class Linked(Distribution):
                 listed, shares = ~np.isnan(values), cells.masses / cells.masses.sum()
                 yield Spread(j, own[listed], values[listed, None], np.ones((1, 1)))
                 yield Spread(j, own[~listed], cells.points[None], shares[None])
-        for some in self.completer.refined(rows[tangled], rng, _EFFECTIVE_FOR_MEAN):
+        effective = np.clip(_EFFECTIVE_FOR_MEANS / max(tangled.sum(), 1), *_EFFECTIVE_FOR_MEAN)
+        for some in self.completer.refined(rows[tangled], rng, effective):
             own, shares = np.flatnonzero(tangled)[some.rows], some.shares
             for j, cells in enumerate(lacking[:, own]):
-                yield Spread(j, own[cells], some.copies[j, cells], shares[cells])
+                yield Spread(
+                    j, own[cells], self._restrained(j, some.copies[j, cells]), shares[cells]
+                )
+
+    def _restrained(self, j: int, y: Floats) -> Floats:
+        """Return a parent's values within the ends of its splines, unless a tight link fixes it.
+
+        A loose trend can blame an outlier on any parent's tail, which would carry the mean off.
+        """
+        links, axis = self.links, self.axes[j]
+        tight = (link.column for link in links.links if link.is_tight)
+        if j in links.of or j in links.ancestry(tight) or not len(axis.partition):
+            return y
+        ends = np.r_[axis.partition, axis.atoms]
+        return y.clip(ends.min(), ends.max())
 
     def reconciled(self, best: Floats, rows: Observations) -> Floats:
         """A set's dummies follow its likeliest level, since each alone is likeliest to be 0."""

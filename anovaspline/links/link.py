@@ -19,7 +19,7 @@ from anovaspline.links.formula import LOG, Formula, number, written_product
 # A spread grows by √2 where a parent is this share of its range beyond the data.
 _WIDENING = 0.25
 # A link that leaves less of its column's spread is *tight*: it all but gives a lost parent back.
-_TIGHT = 0.06
+_TIGHT = 0.03
 _FEW_DIGITS = 7  # Those that single precision holds. A computed value has more.
 CELLS = 512  # A linked column's distribution is resolved on so many cells of its margin.
 
@@ -235,6 +235,8 @@ class Trend(Link):
 
     Attributes
     ----------
+    widest
+        The greatest log σ, so that a rare mix of parents does not multiply their effects on it.
     ranges
         The least and the greatest of each parent, of shape (parents, 2).
     logged
@@ -248,6 +250,7 @@ class Trend(Link):
 
     formula: Formula
     log_spread: Formula
+    widest: float
     ranges: Floats
     logged: Sequence[float] = ()
     whole: bool
@@ -279,7 +282,7 @@ class Trend(Link):
         with np.errstate(all="ignore"):
             beyond = (y[self.parents] - held[self.parents]) / (_WIDENING * (high - low))
             widening = np.sqrt(1 + np.square(beyond).sum(axis=0))
-        return self.formula(y), np.exp(self.log_spread(held)) * widening
+        return self.formula(y), np.exp(np.minimum(self.log_spread(held), self.widest)) * widening
 
     def transformed(self, own: Floats) -> Floats:
         """Return t(y)."""

@@ -37,9 +37,10 @@ _TRIPLE_WORTH = 0.003
 _KEEP = 0.7
 # A grouped term's gain rests on approximate variances, and may be off by so many nats for each edf.
 _GROUPED_DOUBT = 0.1
-# A refused pair of so many nats per row may replace one that is worth this many times less. Each
-# trial plans a junction tree, so a round tries only its best few refusals, against a few rivals.
-_EXCHANGE_WORTH, _EXCHANGE_RATIO, _EXCHANGES, _RIVALS = 0.01, 2, 4, 8
+# A refused pair of so many nats per row may replace one that is worth this many times less: many,
+# since Wald's statistic understates a strong pair. Each trial plans a junction tree, so a round
+# tries only its best few refusals, against a few rivals.
+_EXCHANGE_WORTH, _EXCHANGE_RATIO, _EXCHANGES, _RIVALS = 0.05, 5, 4, 8
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ _NODES: dict[str, tuple[type, str]] = {
     "links": (Links, "links encodings=codecs axes hidden"),
     "relation": (Relation, f"{_RULE} formula unit whole error slack exported bounds"),
     "lookup": (Lookup, f"{_RULE} parent keys values shares"),
-    "trend": (Trend, "column gain left formula log_spread ranges logged whole decimals"),
+    "trend": (Trend, "column gain left formula log_spread widest ranges logged whole decimals"),
     "formula": (Formula, "constant coefficients products"),
     "factor": (Factor, "column power shift floor absolute keys values"),
     "wald": (Wald, "statistic df divergence"),

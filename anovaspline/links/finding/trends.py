@@ -20,6 +20,8 @@ _MOST_FLATTENING = 1e-3  # Of a slope. A trend that leaves more is no law, and n
 # flattens the slopes by the second number.
 _TAMING, _FLATTENED_BY = 0.25, 1.5
 _MOSTLY, _GLANCE = 0.5, 64  # The share of the rows, and the rows on which to rule that out.
+# In logarithms, σ stops at this quantile of its values. A wider one would swamp the column's mean.
+_WIDEST = 0.98
 _FINEST = 1e-4  # Of a column's spread: the unit that an unrounded column's ties are credited with.
 _DIGITS = 12  # Those of a difference that floating-point arithmetic leaves intact.
 
@@ -95,6 +97,7 @@ def _trend(
         column=j,
         formula=formula,
         log_spread=log_spread,
+        widest=float(np.nanquantile(log_spread(forms.y), _WIDEST if logged else 1)),
         ranges=np.c_[np.nanmin(parents, axis=1), np.nanmax(parents, axis=1)],
         logged=tuple(logged),
         whole=forms.is_whole(j),
