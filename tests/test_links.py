@@ -346,13 +346,22 @@ def test_the_shortfall_says_what_the_budget_left_out():
     assert asp.fit(parts()).diagnostics.shortfall == 0
 
 
+def test_the_shortfall_counts_many_weak_pairs():
+    rng = np.random.default_rng(0)
+    truth = stats.multivariate_normal(cov=0.3 + 0.7 * np.eye(20))
+    model, fresh = asp.fit(truth.rvs(4000, rng), integration="exact"), truth.rvs(20_000, rng)
+    lost = np.mean(truth.logpdf(fresh) - model.logpdf(fresh))
+    assert lost / 2 < model.diagnostics.shortfall < 2 * lost
+
+
 def test_stated_terms_do_not_evict_a_strong_one_unannounced(caplog):
     z = np.random.default_rng(0).normal(size=(3000, 7))
     z[:, 6] = z[:, 0] + 0.3 * z[:, 6]
-    weak = [(f"x{a}", f"x{b}") for a in range(7) for b in range(a) if (a, b) != (6, 0) and b < 5]
-    weak = [pair for pair in weak if {*pair} <= {"x0", "x1", "x2", "x3", "x6"}]
+    weak = "(x1 + x2 + x3 + x4 + x5)**2 + x0*(x1 + x2 + x3) + x6*(x3 + x4 + x5)"
     model = asp.fit(z, asp.Search(include=weak), integration="exact")
-    assert ("x0", "x6") in model.terms or "phi(x0,x6)" in caplog.text
+    assert ("x0", "x6") not in model.terms
+    assert "led by phi(x0,x6)" in caplog.text
+    assert model.diagnostics.shortfall == pytest.approx(np.log(1 + 1 / 0.09) / 2, rel=0.3)
 
 
 @pytest.mark.parametrize("noise", [0, 0.002, 0.05])

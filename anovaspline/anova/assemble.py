@@ -123,7 +123,7 @@ def assemble(fitted: Estimation) -> Record:
             dropped_rows=table.rows.survey.dropped,
             notes=notes_on(fitted.state, maximum, table, columns),
             left_out=dict(plan.left_out),
-            shortfall=float(sum(fitted.state.shortfalls.values())),
+            shortfall=fitted.state.shortfall,
         ),
     )
     sample = replace(table, sample=completed).thinned(_SPREAD_ROWS).sample

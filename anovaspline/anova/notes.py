@@ -80,8 +80,8 @@ def _shortfall(state: State) -> str:
     plan, shortfalls, count = state.plan, state.shortfalls, len(state.shortfalls)
     worthiest = (f"{plan.label(s)} ({shortfalls[s]:.2g})" for s in list(shortfalls)[:3])
     note = (
-        f"The budget, not the data, stopped the search: {count} more term{'s' * (count > 1)} would "
-        f"have gained about {sum(shortfalls.values()):.2g} nats a row, led by "
+        f"The budget, not the data, stopped the search: at least {count} more "
+        f"term{'s' * (count > 1)} would have gained about {state.shortfall:.2g} nats a row, led by "
         f"{', '.join(worthiest)}."
     )
     if any(len(s) > 1 for s in plan.include):

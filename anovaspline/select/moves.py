@@ -243,7 +243,8 @@ def reassessed(state: State, residuals: Residuals) -> State:
     """Return the state with its refused terms tested again, since others may now do their work.
 
     Rivals for a column often explain the same dependence, so a term that shares columns with k
-    worthier ones counts for 1 / (k + 1) of its gain.
+    worthier ones counts for 1 / (k + 1) of its gain. On a wide table most of the loss is in pairs
+    that were too weak ever to be offered, so those are assessed together.
     """
     present, n = residuals.space.ranks, state.problem.n
     absent = [s for s in state.shortfalls if s not in present]
@@ -251,9 +252,12 @@ def reassessed(state: State, residuals: Residuals) -> State:
     gains = dict.fromkeys(terms, 0.0)
     for score in _tests(residuals, terms):
         offer = _offer(state, score, present)
-        gains[score.term] = max(gains[score.term], offer.gain * offer.pays / n)
+        # χ² / 2n overstates a strong term. For a normal pair the information is ½ log(1 + χ² / n).
+        nats = math.log1p(2 * max(offer.gain - score.surplus, 0) / n) / 2
+        gains[score.term] = max(gains[score.term], nats * offer.pays)
     taken = Counter[int]()
     for s in sorted(gains, key=lambda s: (-gains[s], s)):
         gains[s] /= 1 + max(taken[j] for j in s)
         taken.update(s)
-    return replace(state, refused=gains)
+    all_pairs = residuals.worth_of_all_pairs() if any(gains.values()) else 0.0
+    return replace(state, refused=gains, all_pairs=all_pairs)

@@ -19,6 +19,7 @@ RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}  # The nested tests of a pair and of a t
 _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
 # Third moments cost the cube of the number of functions. Past this many, each column gets fewer.
 _TRIPLE_FUNCTIONS = 60
+_ROWS_PER_COLUMN = 10  # With fewer, the determinant of a covariance is mostly chance.
 
 _Result = TypeVar("_Result")
 
@@ -162,6 +163,26 @@ class Residuals:
             for k in np.argsort(-merit[b, c])[:count]:
                 merits.append((merit[b[k], c[k]], (a, a + 1 + b[k], a + 1 + c[k])))
         return [tuple(self.columns[i] for i in s) for _, s in sorted(merits, reverse=True)[:count]]
+
+    def worth_of_all_pairs(self) -> float:
+        """About the nats per row that all absent pairs would gain by their smoothest functions.
+
+        Let A = E[r gᵀ], from the columns' residuals r and their own functions g, with each row
+        scaled to a unit diagonal. It is the identity if the fit is right. For normal columns it is
+        the fit's precision times the data's covariance, and the divergence between the two is
+        ½ (tr A − p − log det A). Chance adds half a nat for each absent pair.
+        """
+        columns, n = [j for j in self.columns if j in self.modelled], self.sample.n
+        if not 1 < len(columns) < n / _ROWS_PER_COLUMN:
+            return 0.0
+        r, g = (
+            np.column_stack([factor(j).values[:, 0] for j in columns])
+            for factor in (self.residual, self.centred)
+        )
+        A = (r.T * self.sample.weights) @ g
+        sign, log_determinant = np.linalg.slogdet(A / np.diag(A)[:, None])
+        absent = sum(s not in self.space.ranks for s in combinations(columns, 2))
+        return max(-float(log_determinant) / 2 - absent / (2 * n), 0) if sign > 0 else 0.0
 
     def scores(self, term: Subset) -> list[Score]:
         """Every test of one absent pair or triple."""

@@ -109,6 +109,8 @@ class State:
     refused
         Terms that the data called for and the budget kept out, with the nats per row that each
         is thought to be worth.
+    all_pairs
+        If any was refused, the nats per row that all the absent pairs are worth together.
     """
 
     plan: Plan
@@ -119,6 +121,7 @@ class State:
     gains: Mapping[Subset, float] = field(default_factory=dict)
     prices: Mapping[Subset, float] = field(default_factory=dict)
     refused: Mapping[Subset, float] = field(default_factory=dict)
+    all_pairs: float = 0.0
 
     @property
     def shortfalls(self) -> dict[Subset, float]:
@@ -127,6 +130,11 @@ class State:
             s for s in self.refused if s not in self.estimate.space.ranks and self.refused[s] > 0
         ]
         return {s: self.refused[s] for s in sorted(absent, key=lambda s: (-self.refused[s], s))}
+
+    @property
+    def shortfall(self) -> float:
+        """The nats per row that the budget cost: the larger of two partial estimates."""
+        return float(max(sum(self.shortfalls.values()), self.all_pairs)) if self.shortfalls else 0.0
 
     def worth(self, term: Subset, terms: Iterable[Subset]) -> float:
         """Return the nats that a term is thought to gain, with the `terms` that hold it."""

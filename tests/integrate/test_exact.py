@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
@@ -16,6 +16,7 @@ from anovaspline.axes.nominal import GroupingAxis, NominalAxis
 from anovaspline.axes.scales import Scale
 from anovaspline.data.ties import Tally
 from anovaspline.integrate.exact.integrator import Exact
+from anovaspline.integrate.exact.order import eliminate
 from anovaspline.integrate.field import Evidence, Field
 from anovaspline.solve.hessian import InverseHessian
 from anovaspline.solve.tiers import NestedRoot
@@ -151,3 +152,25 @@ def test_nested_roots_invert_the_full_grids_hessian(generators, seed, observed):
     whole = V.covariance(used)
     assert np.linalg.eigvalsh(whole).min() > 0
     assert whole @ v[used] == pytest.approx(V.solve(v)[used], abs=1e-7)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.sets(st.integers(0, 9), min_size=2, max_size=3), max_size=20))
+def test_each_elimination_has_the_least_fill(scopes):
+    lengths = {v: 2 + v % 3 for v in range(10)}
+    edges = {frozenset(pair) for scope in scopes for pair in combinations(scope, 2)}
+    remaining = set(lengths)
+
+    def unjoined(v):
+        around = {a for a in remaining if frozenset({a, v}) in edges}
+        return around, set(map(frozenset, combinations(around, 2))) - edges
+
+    def fill(v):
+        return sum(lengths[a] * lengths[b] for a, b in unjoined(v)[1])
+
+    for v, neighbours in eliminate(lengths, scopes):
+        around, new = unjoined(v)
+        assert (neighbours, fill(v)) == (around, min(map(fill, remaining)))
+        edges |= new
+        remaining.remove(v)
+    assert not remaining
