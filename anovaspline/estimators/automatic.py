@@ -66,6 +66,6 @@ def _searched(columns: Sequence[Column], table: Table, plan: Plan, tick: stone.T
     """Take Stone's steps, with a search between the start and the last fit."""
     axes, rivals = stone.choose_axes(columns, table, plan, tick)
     state, statistics = stone.start(axes, table.sampled(), plan, tick)
-    state = search(state, table.sample)
+    state = search(state, table.sample).with_patience()
     shown = rivals if plan.max_order == 1 else None  # A term search shows its own path.
     return stone.finish(columns, table, state, statistics, shown, precise=False)

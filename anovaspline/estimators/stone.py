@@ -171,8 +171,8 @@ def finish(
         state = replace(state, problem=replace(state.problem, likelihood=whole.likelihood))
 
     def last_fit(at: State) -> Outcome:
-        # EM takes several times Newton's steps, so it keeps to the trees that a search can afford.
-        problem = thrifty(at) if completions and not sampled else at.problem
+        # On a larger tree than a round may have, each step would take seconds.
+        problem = at.problem if sampled else thrifty(at)
         return problem.integration.conclude(problem, at.estimate, precise)
 
     if not sampled:

@@ -8,7 +8,7 @@ from itertools import combinations
 from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.penalties import Penalty
 from anovaspline.select.budget import Budget
-from anovaspline.select.work import affordable_step
+from anovaspline.select.work import affordable_step, unhurried_steps
 from anovaspline.solve.estimate import Estimate, Smoothing
 from anovaspline.solve.problem import Maximum, Problem
 from anovaspline.space.design import Subset
@@ -150,6 +150,13 @@ class State:
         gaps = isinstance(problem.likelihood, IncompleteLikelihood)
         most = affordable_step(self.path[-1].work, problem.n, len(self.plan.names), gaps)
         return Budget(problem, estimate, ranks, most if len(self.path) > 1 else math.inf)
+
+    def with_patience(self) -> "State":
+        """Return the state whose last fit hurries once it has spent its share of the work."""
+        problem, each = self.problem, self.budget(self.estimate.space.ranks).work.total
+        steps = unhurried_steps(self.path[-1].work, problem.n, len(self.plan.names), each)
+        patience = self.estimate.iterations + steps if problem.integration.is_exact else math.inf
+        return replace(self, problem=replace(problem, patience=patience))
 
     def after(self, maximum: Maximum) -> "State":
         """Return the state at a maximum, with that model added to the path."""

@@ -19,12 +19,23 @@ _ENTRY, _BLOCK, _GROUPED_BLOCK = 1.6, 125, 5000  # Of the Hessian. A block is of
 # the root of their number, and beyond these columns in proportion.
 _ALLOWANCE, _ROWS, _COLUMNS = 4.5e8, 4000, 25
 _STEPS_AHEAD, _STEPS_AHEAD_WITH_GAPS = 25, 40  # Those of one more round and of the last fit.
+# The share of what is left that the last fit spends at leisure, and its fewest such steps. The rest
+# goes to finer rules, and to the steps in which it hurries.
+_UNHURRIED, _FEWEST_UNHURRIED = 0.3, 8
+
+
+def _left(spent: float, n: float, columns: int) -> float:
+    return _ALLOWANCE * math.sqrt(max(n / _ROWS, 1)) * max(columns / _COLUMNS, 1) - spent
 
 
 def affordable_step(spent: float, n: float, columns: int, gaps: bool) -> float:
     """Return the work that each step may take, in a fit that has `spent` some already."""
-    allowance = _ALLOWANCE * math.sqrt(max(n / _ROWS, 1)) * max(columns / _COLUMNS, 1)
-    return (allowance - spent) / (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD)
+    return _left(spent, n, columns) / (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD)
+
+
+def unhurried_steps(spent: float, n: float, columns: int, each: float) -> float:
+    """Return the steps of so much work `each` that the last fit may take before it hurries."""
+    return max(_UNHURRIED * _left(spent, n, columns) / each, _FEWEST_UNHURRIED)
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,7 +90,8 @@ class _Ascent:
             step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
         )
         estimate = replace(end.estimate, iterations=end.estimate.iterations + 1)
-        settled = self.stopping.is_settled(step, step.slope / 2 + gain, self.gains)
+        overdue = estimate.iterations - self.problem.patience if self.smoother.free.any() else 0
+        settled = self.stopping.hurried(overdue).is_settled(step, step.slope / 2 + gain, self.gains)
         if settled or not step.length or len(self.gains) == self.steps:
             converged = settled or (not step.length and step.slope < _STUCK * n)
             unconfirmed = Normalizer(end.expansion.moments.log_normalizer, np.nan)

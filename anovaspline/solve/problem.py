@@ -1,5 +1,6 @@
 """A penalised likelihood to maximise, and the two ways in which an attempt at that can end."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -126,6 +127,8 @@ class Problem:
         Called at each step, with a few words on the state of the fit.
     has_residuals
         Whether some columns are the residuals of trends, which a search gives room of their own.
+    patience
+        The count of Newton steps beyond which a fit with free smoothing settles for ever less.
     """
 
     likelihood: Likelihood
@@ -134,6 +137,7 @@ class Problem:
     probes: Mapping[int, Features] = field(default_factory=dict)
     tick: Callable[[str], None] = lambda _: None
     has_residuals: bool = False
+    patience: float = math.inf
 
     @property
     def n(self) -> float:
