@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,25 +14,24 @@ from scipy.special import roots_legendre
 
 from anovaspline.errors import ConvergenceError
 
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
-Bools: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[Any]
+type Ints = NDArray[Any]
+type Bools = NDArray[np.bool_]
 
 BLOCK_ROWS = 1 << 14  # The runs of this many rows stay in the processor's cache.
 
-_Key = TypeVar("_Key")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-def _compile(function: _Function, fastmath: bool | set[str]) -> _Function:
+def _compile[Function: Callable[..., Any]](
+    function: Function, fastmath: bool | set[str]
+) -> Function:
     options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     try:
-        return cast(_Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the installation nor the home directory is writable.
-        return cast(_Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
-def compiled(function: _Function) -> _Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop with numba. Sums may be reordered, but infinities and NaN keep their meaning.
 
     Kernels are serial and release the GIL: numba's own thread pools do not survive a fork or
@@ -41,7 +40,7 @@ def compiled(function: _Function) -> _Function:
     return _compile(function, {"reassoc", "contract", "nsz"})
 
 
-def compiled_finite(function: _Function) -> _Function:
+def compiled_finite[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop that meets finite numbers only, whose maxima can then be vectorised."""
     return _compile(function, True)
 
@@ -143,7 +142,7 @@ def blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
-def end_to_end(counts: Mapping[_Key, int], start: int = 0) -> dict[_Key, slice]:
+def end_to_end[Key](counts: Mapping[Key, int], start: int = 0) -> dict[Key, slice]:
     """Return the slices of some parts, with so many entries each, that follow one another."""
     slices = {}
     for key, count in counts.items():

@@ -15,7 +15,7 @@ MAX_TERMS = 20_000  # A term of d columns has 2ᵈ − 1 subsets, so a short for
 _MAX_DEPTH = 50  # Each bracket nests four calls, which must stay within Python's recursion limit.
 _TOKEN = re.compile(r"`(?:[^`]|``)*`|\*\*|[^\s+\-*:^()`]+|\S")
 
-Subsets = dict[frozenset[str], None]  # An ordered set.
+type Subsets = dict[frozenset[str], None]  # An ordered set.
 
 
 def quote(name: str) -> str:

@@ -197,7 +197,7 @@ class Model(Density):
         """Return the pairs, as `source`, `target` and `importance`."""
         return summary.graph(self.record)
 
-    def components(self, grid: Any = None, measure: str = "empirical") -> "xr.Dataset":
+    def components(self, grid: Any = None, measure: str = "empirical") -> xr.Dataset:
         """Return all components on a grid, as variables that sum to the log density there.
 
         Parameters
@@ -211,9 +211,7 @@ class Model(Density):
 
         return labelled.dataset(self.record, grid, measure)
 
-    def component(
-        self, *names: Any, grid: Any = None, measure: str = "empirical"
-    ) -> "xr.DataArray":
+    def component(self, *names: Any, grid: Any = None, measure: str = "empirical") -> xr.DataArray:
         """Return one component, with the coordinates `phi_stderr` and `phi_support`.
 
         They hold its standard error at each point of the grid, and whether data lie near that
@@ -225,7 +223,7 @@ class Model(Density):
         order = self.record.names(tuple(self._positions(flat)))
         return labelled.component(self.record, self._term(flat), grid, measure).transpose(*order)
 
-    def contributions(self, rows: Any) -> "xr.DataArray":
+    def contributions(self, rows: Any) -> xr.DataArray:
         """Return each component at each row, over (`row`, `term`). A row sums to its `logpdf`.
 
         Terms that touch a missing cell or an unseen label are 0, and the label ``missing`` holds
@@ -238,7 +236,7 @@ class Model(Density):
         indexed = isinstance(rows, pd.DataFrame) and rows.index.nlevels == 1
         return parts.assign_coords(row=rows.index.to_numpy()) if indexed else parts
 
-    def project(self, terms: Any) -> tuple["Model", float]:
+    def project(self, terms: Any) -> tuple[Model, float]:
         """Return the closest model with fewer terms, and the Kullback–Leibler divergence to it.
 
         Every column keeps its main effect.
@@ -272,7 +270,7 @@ class Model(Density):
         """Return a term's coefficient tensor, of shape (J, …, J), before it is made orthogonal."""
         return tensors.coefficients(self.record, self._ordered(term))
 
-    def design(self, rows: Any, term: Any) -> "sparse.COO":
+    def design(self, rows: Any, term: Any) -> sparse.COO:
         """Return a term's tensor-product basis at the rows, of shape (rows, J, …, J)."""
         columns = self._ordered(term)
         density = Density(replace(self.section, shown=tuple(sorted(columns))), self.codecs)
@@ -282,20 +280,20 @@ class Model(Density):
         ).encode(rows)
         return tensors.design(self.record, self._inner_values(known), columns)
 
-    def hessian(self, term: Any, other: Any = None) -> "sparse.COO":
+    def hessian(self, term: Any, other: Any = None) -> sparse.COO:
         """Return the block E[B_term B_otherᵀ] under the model, with the axes of both terms."""
         self.require_joint("hessian")
         other = term if other is None else other
         return tensors.second_moment(self.record, self._ordered(term), self._ordered(other))
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Figures: ``components``, ``graph``, ``marginals``, ``selection`` and ``explain``."""
         from anovaspline.plot import Plots
 
         return Plots(self, self._margins, [self.record.names(s) for s in shown_terms(self.record)])
 
-    def _margins(self) -> list["xr.Dataset"]:
+    def _margins(self) -> list[xr.Dataset]:
         from anovaspline.report import labelled
 
         return labelled.margins(self.record)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from anovaspline.arrays import Floats
 
@@ -50,30 +50,27 @@ class Objective(ABC):
         return 0.0
 
 
-_Objective = TypeVar("_Objective", bound=Objective)
-
-
 @dataclass(frozen=True, eq=False)
-class Step(Generic[_Objective]):
+class Step[Concave: Objective]:
     """A move from `start` to `end`, by some `length` of the Newton `direction`.
 
     The `slope` is gᵀ H⁻¹ g, which is twice what a full step would gain on a quadratic. A length of
     0 means that no step helped.
     """
 
-    start: _Objective
+    start: Concave
     direction: Floats
     slope: float
     length: float
-    end: _Objective
+    end: Concave
 
 
-def maximise(
-    objective: _Objective,
-    review: Callable[[Step[_Objective]], _Objective | None],
+def maximise[Concave: Objective](
+    objective: Concave,
+    review: Callable[[Step[Concave]], Concave | None],
     steps: int,
     regrowth: float = float("inf"),
-) -> Step[_Objective]:
+) -> Step[Concave]:
     """Take at most this many damped Newton steps, and return the last.
 
     After each one, `review` returns `None` to stop, or else the objective to go on from. That is
@@ -90,7 +87,7 @@ def maximise(
         del step  # It holds a factorised Hessian, which must go before the next is made.
 
 
-def _damped_step(start: _Objective, length: float) -> Step[_Objective]:
+def _damped_step[Concave: Objective](start: Concave, length: float) -> Step[Concave]:
     """Shorten the Newton step until it satisfies Armijo's rule."""
     direction = start.direction()
     slope = float(start.gradient @ direction)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import pluggy
 
@@ -17,7 +17,6 @@ from anovaspline.penalties import builtin as criteria
 
 hookimpl = pluggy.HookimplMarker("anovaspline")
 _hookspec = pluggy.HookspecMarker("anovaspline")
-_Part = TypeVar("_Part")
 
 _HOOKS: dict[str, type] = {
     "anovaspline_bases": bases.Basis,
@@ -188,7 +187,7 @@ def name_of(part: object) -> tuple[str, str]:
     )
 
 
-def resolve(kind: type[_Part], part: Any) -> _Part:
+def resolve[Part](kind: type[Part], part: Any) -> Part:
     """Return an instance of `kind`, from itself, its class or its registered name."""
     if isinstance(part, str):
         part = find(kind, part)

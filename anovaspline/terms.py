@@ -6,16 +6,15 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from anovaspline import formula
 from anovaspline.errors import DataError
 
-Term: TypeAlias = tuple[str, ...]
-_Member = TypeVar("_Member")
+type Term = tuple[str, ...]
 
 
-def subsets(term: Sequence[_Member]) -> list[tuple[_Member, ...]]:
+def subsets[Member](term: Sequence[Member]) -> list[tuple[Member, ...]]:
     """Return the non-empty subsets of a term, smallest first and the term itself last."""
     return [s for order in range(1, len(term) + 1) for s in combinations(term, order)]
 
@@ -93,7 +92,7 @@ class Terms:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Terms) and self._members == other._members
 
-    def __le__(self, other: "Terms") -> bool:
+    def __le__(self, other: Terms) -> bool:
         return self._members <= other._members
 
     def __hash__(self) -> int:
@@ -121,11 +120,11 @@ class Terms:
         covered = {s for term in self for s in combinations(term, len(term) - 1)}
         return tuple(term for term in self if term not in covered)
 
-    def add(self, *terms: Any) -> "Terms":
+    def add(self, *terms: Any) -> Terms:
         """Return the hierarchy with these terms and all their subsets."""
         return Terms([*self, *terms])
 
-    def remove(self, *terms: Any) -> "Terms":
+    def remove(self, *terms: Any) -> Terms:
         """Return the hierarchy without these terms and all their supersets."""
         for term in terms:
             if term not in self:

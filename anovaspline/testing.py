@@ -10,7 +10,7 @@ import dataclasses
 import json
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from anovaspline.partitions import Breaks, Observed, Partition
 from anovaspline.penalties import Candidates, Family, Penalty
 from anovaspline.penalties.builtin import log_binomial
 
-_Part = TypeVar("_Part")
 _PARTITIONS = ([0, 1], [0, 0.5, 1], [0, 0.25, 0.5, 0.75, 1], [0, 0.1, 0.35, 0.5, 0.8, 1])
 
 # The mass of a fit is checked by a rule of its own, whose cells end at every multiple of 1/192.
@@ -40,7 +39,7 @@ def _require(part: object, condition: Any, problem: str) -> None:
         raise PluginError(f"{part!r}: {problem}")
 
 
-def _instance(kind: type[_Part], part: Any) -> _Part:
+def _instance[Part](kind: type[Part], part: Any) -> Part:
     """Return the object to check, after checking that a model could save and load it."""
     if isinstance(part, str):
         part = registry.find(kind, part)
@@ -173,7 +172,7 @@ def check_penalty(penalty: Any) -> None:
     """Check a penalty, given as an object, a class or a registered name."""
     penalty = _instance(Penalty, penalty)
     require = partial(_require, penalty)
-    for family, n in product(get_args(Family), (20, 10_000)):
+    for family, n in product(get_args(Family.__value__), (20, 10_000)):
         dimension = np.arange(1.0 if family == "terms" else 0.0, 20)
         log_count = np.full(len(dimension), 2.0 if family == "terms" else 0.0)
         if family == "irregular":

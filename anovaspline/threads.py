@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (Its own BLAS must be loaded before the libraries are listed.)
 from threadpoolctl import ThreadpoolController
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 _LIMITING = threading.Lock()
 _MAX_THREADS = 8  # Each holds a chunk of rows in memory.
 
@@ -29,13 +26,13 @@ def thread_count() -> int:
     return min(cores or 1, _MAX_THREADS)
 
 
-def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+def in_threads[In, Out](function: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
     """`map` on a few threads, in order, with a bounded number of items in flight."""
     if (isinstance(items, list) and len(items) <= 1) or (threads := thread_count()) == 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[_Out]] = deque()
+        pending: deque[Future[Out]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:

@@ -29,7 +29,7 @@ _MOST_COPIES = 1000
 _STRATA = 3  # So many of a pair's likeliest strata, of those that a label makes, are tested.
 _CHANCE = 0.05  # A test with a higher p-value than this shows no loss of nats.
 
-_Found = tuple[Finding | None, Callable[[Finding], str]]
+type _Found = tuple[Finding | None, Callable[[Finding], str]]
 
 
 def _counts(*cuts: Cut) -> Callable[[Finding], str]:

@@ -31,7 +31,7 @@ class Histogram:
     atom_shares: Floats
 
     @classmethod
-    def of(cls, axis: Axis, y: Floats, weights: Floats, rounding: float) -> "Histogram":
+    def of(cls, axis: Axis, y: Floats, weights: Floats, rounding: float) -> Histogram:
         """Count a column, in bins that are whole multiples of its `rounding`."""
         y, weights = y[~np.isnan(y)], weights[~np.isnan(y)]
         weights, atom = weights / (weights.sum() or 1), axis.atom_index(y)
@@ -64,7 +64,7 @@ class Coverage:
     @classmethod
     def of(
         cls, axes: Sequence[Axis], terms: Iterable[Subset], table: Table, roundings: Sequence[float]
-    ) -> "Coverage":
+    ) -> Coverage:
         """Count a table's rows, for each column and each term."""
         sample, terms = table.thinned(_ROWS).sample, list(terms)
         most = _MOST_PIECES if max(map(len, terms)) <= 3 else _LEAST_PIECES

@@ -40,7 +40,7 @@ class Decomposition:
     covariances: dict[Subset, Floats]
 
     @classmethod
-    def of(cls, maximum: Maximum, projections: Mapping[Subset, Projection]) -> "Decomposition":
+    def of(cls, maximum: Maximum, projections: Mapping[Subset, Projection]) -> Decomposition:
         """Decompose a fit from the highest order down: each term hands A_s η_s to those below."""
         space, η, handed = maximum.estimate.space, maximum.estimate.θ.copy(), {}
         for s in reversed(space.ranks):

@@ -43,7 +43,7 @@ class Importances:
     unsettled: tuple[Subset, ...] = ()
 
     @classmethod
-    def quadratic(cls, tests: Mapping[Subset, Wald]) -> "Importances":
+    def quadratic(cls, tests: Mapping[Subset, Wald]) -> Importances:
         """Return the approximations that the Wald statistics give, with no refit."""
         return cls({s: test.divergence for s, test in tests.items()})
 

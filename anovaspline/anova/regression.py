@@ -7,7 +7,7 @@ its proper subsets. Under a measure, the term's *projection* is A_s = E[L_s L_sá
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,7 @@ from anovaspline.terms import subsets
 
 # A matrix (functions of L_s, functions of B_s). That of a grouped term is too large to form, and
 # is an operator that can only be multiplied by.
-Projection: TypeAlias = Any
+type Projection = Any
 
 _TIE_BREAK = 1e-10  # The fitted measure's share, which decides where the sample does not.
 _STIFFNESS = (1e-9, 1e-8)  # The Î» of a main effect and of an interaction, in a projection.

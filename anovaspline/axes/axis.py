@@ -26,7 +26,9 @@ from anovaspline.data.ties import tie_tolerance
 MAX_NODES = 1024  # With so many, a conditional spread of 0.3% of the column's own is resolved.
 _CENTRING_RANK = 8  # Any constant would do for identifiability, so a coarse rule finds the means.
 
-Features = tuple[Floats, Floats]  # F and G: the two eigenbases at some points, (points, functions).
+type Features = tuple[
+    Floats, Floats
+]  # F and G: the two eigenbases at some points, (points, functions).
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +162,7 @@ class Axis(ABC):
         """
         return False
 
-    def ungrouped(self) -> "Axis":
+    def ungrouped(self) -> Axis:
         """Return an axis with the same basis and dense features, of which a term may take a few."""
         return self
 

@@ -36,7 +36,7 @@ class Cells:
     masses: Floats
 
     @classmethod
-    def between(cls, measure: Measure, edges: Floats) -> "Cells":
+    def between(cls, measure: Measure, edges: Floats) -> Cells:
         """Return the cells between some edges, and one beyond each end."""
         below, above = np.r_[0, measure.cdf(edges), 1], np.r_[1, measure.sf(edges), 0]
         # Each mass is a difference of the smaller tail's, which keeps its precision.
@@ -47,12 +47,12 @@ class Cells:
         return cls(measure, measure.nearest(points), below[:-1], above[1:], within, within)
 
     @classmethod
-    def of_atoms(cls, atoms: Floats, masses: Floats) -> "Cells":
+    def of_atoms(cls, atoms: Floats, masses: Floats) -> Cells:
         """Return the cells of an axis that has atoms alone."""
         none = np.zeros(len(atoms))
         return cls(None, atoms, none, none, none, masses)
 
-    def with_atoms(self, atoms: Floats, masses: Floats, index: Callable[[Floats], Ints]) -> "Cells":
+    def with_atoms(self, atoms: Floats, masses: Floats, index: Callable[[Floats], Ints]) -> Cells:
         """Return the cells that have mass, with atoms among them. `index` finds values' atoms."""
         keep, none = (self.within > 0) & (index(self.points) < 0), np.zeros(len(atoms))
         diffuse = self.points, self.below, self.above, self.within, self.within * (1 - masses.sum())

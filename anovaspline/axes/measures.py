@@ -170,7 +170,7 @@ class Smooth(Measure):
         power: float,
         breaks: Floats,
         polynomials: Floats,
-    ) -> "Smooth":
+    ) -> Smooth:
         """Return the measure of mass 1 whose log density has this shape.
 
         Each of the `tails` gives a width and an index, or is `None` on a bounded side. A tail takes

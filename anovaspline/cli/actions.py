@@ -82,7 +82,7 @@ def _kind(text: str) -> Kind:
         return kinds[word](*(float(number) if number else None for number in numbers))
     except DataError:
         raise
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise DataError(
             f"The kind {text!r} must be continuous, continuous:LOWER:UPPER, categorical, discrete, "
             "discrete:LOWER:UPPER or periodic:PERIOD."

@@ -15,7 +15,7 @@ from anovaspline.arrays import Floats
 from anovaspline.cli.dates import DATE, DURATION, date_order, parse_dates, parse_durations
 from anovaspline.errors import DataError
 
-Parser = Callable[[pd.Series], Any]
+type Parser = Callable[[pd.Series], Any]
 TEXT = pd.StringDtype("pyarrow")
 
 _EMPTY = (
@@ -68,7 +68,7 @@ class Spelling:
     header_line: int = 0
     _units_seen: dict[str, dict[str, str]] = field(default_factory=dict)  # With an example of each.
 
-    def as_shown_by(self, head: pd.DataFrame, separator: str, header_line: int) -> "Spelling":
+    def as_shown_by(self, head: pd.DataFrame, separator: str, header_line: int) -> Spelling:
         """Settle the decimal mark, if the thousands separator or a number such as 0.5 shows it."""
         decimal = self.decimal
         if not decimal and self.thousands:

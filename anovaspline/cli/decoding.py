@@ -65,7 +65,7 @@ def _codec(encoding: str, start: bytes) -> str:
     """Return Python's codec, reading latin-1 as cp1252, and utf-16 in the order the file has."""
     try:
         "".encode(encoding)  # Unlike a look-up, this also refuses codecs such as base64.
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise DataError(
             f"The encoding {encoding!r} is unknown. Name one such as utf-8, cp1252 or utf-16."
         ) from None

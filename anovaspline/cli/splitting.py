@@ -8,14 +8,13 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from anovaspline.errors import DataError
 
-Record: TypeAlias = tuple[int, list[str]]  # The line on which a row begins, and its cells.
+type Record = tuple[int, list[str]]  # The line on which a row begins, and its cells.
 
 MEND_ROW = (
     "The header is line {}. If that is a comment, delete it. Otherwise name every column, row "

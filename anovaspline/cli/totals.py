@@ -28,7 +28,7 @@ class _Sum:
     largest: float = 0.0
     first: tuple[float, ...] = ()
 
-    def plus(self, values: Floats) -> "_Sum":
+    def plus(self, values: Floats) -> _Sum:
         values = values[np.isfinite(values) & (values != 0)]
         with np.errstate(over="ignore", invalid="ignore"):
             total = self.total + float(values.sum())

@@ -35,7 +35,7 @@ class Calendar:
     hours: Floats
 
     @classmethod
-    def of(cls, seconds: Floats, counts: Floats) -> "Calendar | None":
+    def of(cls, seconds: Floats, counts: Floats) -> Calendar | None:
         """Return the patterns of some distinct times with these counts, if they have any."""
         days, none = np.floor(seconds / DAY).astype(np.int64), np.empty(0)
         months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,7 +11,6 @@ from dask.delayed import delayed
 
 from anovaspline.data.sources import Chunk, as_chunk, split
 
-_Out = TypeVar("_Out")
 _FAN_IN = 8  # Each task merges this many summaries, so no worker has to hold them all.
 
 
@@ -34,15 +33,15 @@ class DaskSource:
     def head(self) -> Chunk:
         return as_chunk(self.frame._meta)
 
-    def fold(self, function: Callable[[Chunk], _Out], merge: Callable[[_Out, _Out], _Out]) -> _Out:
-        def summarise(partition: Any) -> _Out:
+    def fold[Out](self, function: Callable[[Chunk], Out], merge: Callable[[Out, Out], Out]) -> Out:
+        def summarise(partition: Any) -> Out:
             return reduce(merge, map(function, split(as_chunk(partition))))
 
         level = [delayed(summarise)(partition) for partition in self.frame.to_delayed()]
         while len(level) > 1:
             groups = range(0, len(level), _FAN_IN)
             level = [delayed(reduce)(merge, level[i : i + _FAN_IN]) for i in groups]
-        result: _Out = level[0].compute()
+        result: Out = level[0].compute()
         return result
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from anovaspline.data.precision import Precision
 from anovaspline.data.sources import as_array
 from anovaspline.errors import DataError
 
-Storage: TypeAlias = Literal[
+type Storage = Literal[
     "float", "integer", "datetime", "timedelta", "boolean", "text", "category", "ordered"
 ]
 OTHER, MISSING = "(other)", "(missing)"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 from anovaspline.errors import DataError
 
@@ -134,4 +134,4 @@ class Periodic:
             raise DataError(f"{self} needs a finite start and a positive, finite period.")
 
 
-Kind: TypeAlias = Continuous | Categorical | Discrete | Periodic
+Kind = Continuous | Categorical | Discrete | Periodic  # A plain union, which `isinstance` takes.

@@ -26,12 +26,12 @@ class Observations:
     intervals: Mapping[int, Floats] = field(default_factory=dict)
 
     @classmethod
-    def empty(cls, columns: int) -> "Observations":
+    def empty(cls, columns: int) -> Observations:
         """Return one row of which nothing is known."""
         return cls(np.full((columns, 1), np.nan))
 
     @classmethod
-    def unstacked(cls, y: Floats, censored: Sequence[int]) -> "Observations":
+    def unstacked(cls, y: Floats, censored: Sequence[int]) -> Observations:
         """Return rows from one array, in which the ends of the `censored` columns come last."""
         columns = len(y) - 2 * len(censored)
         ends = {j: y[columns + 2 * k : columns + 2 * k + 2] for k, j in enumerate(censored)}
@@ -40,7 +40,7 @@ class Observations:
     def __len__(self) -> int:
         return self.values.shape[1]
 
-    def __getitem__(self, rows: Any) -> "Observations":
+    def __getitem__(self, rows: Any) -> Observations:
         intervals = {j: ends[:, rows] for j, ends in self.intervals.items()}
         return Observations(self.values[:, rows], intervals)
 
@@ -57,13 +57,13 @@ class Observations:
             empty[j] &= np.isinf(ends).all(axis=0)
         return empty
 
-    def without(self, columns: Iterable[int]) -> "Observations":
+    def without(self, columns: Iterable[int]) -> Observations:
         """Return the same rows with these columns empty."""
         values, columns = self.values.copy(), list(columns)
         values[columns] = np.nan
         return Observations(values, {j: v for j, v in self.intervals.items() if j not in columns})
 
-    def as_upper_ends(self, columns: Iterable[int]) -> "Observations":
+    def as_upper_ends(self, columns: Iterable[int]) -> Observations:
         """Return the rows in which each exact cell y of these columns has become (−∞, y]."""
         uppers = {j: np.where(np.isnan(self.values[j]), np.inf, self.values[j]) for j in columns}
         ends = {j: np.array([np.full(len(self), -np.inf), upper]) for j, upper in uppers.items()}

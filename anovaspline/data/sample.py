@@ -42,14 +42,14 @@ class Sample:
         """The effective number of rows."""
         return float(self.weights.sum())
 
-    def take(self, rows: Any) -> "Sample":
+    def take(self, rows: Any) -> Sample:
         """Return the rows that an index or a mask selects."""
         imputed = None if self.imputed is None else self.imputed[:, rows]
         return Sample(
             self.y[:, rows], self.counts[rows], self.weights[rows], self.squares[rows], imputed
         )
 
-    def split(self, owners: Ints, shares: Floats) -> "Sample":
+    def split(self, owners: Ints, shares: Floats) -> Sample:
         """Return copies of the rows `owners`, each of which has a share of its row's sums."""
         copies = self.take(owners)
         return replace(
@@ -59,7 +59,7 @@ class Sample:
             squares=shares * copies.squares,
         )
 
-    def joined(self, other: "Sample", share: float = 1.0) -> "Sample":
+    def joined(self, other: Sample, share: float = 1.0) -> Sample:
         """Return these rows followed by the `other` ones, whose sums are multiplied by `share`."""
         imputed = (
             None
@@ -74,7 +74,7 @@ class Sample:
             imputed,
         )
 
-    def with_heavy(self, heavy: "Sample", n: float) -> "Sample":
+    def with_heavy(self, heavy: Sample, n: float) -> Sample:
         """Return this sample of light rows, joined by the `heavy` rows in their true proportion.
 
         A sample of distinct rows would hold a heavy row with all its repeats or not at all. Here
@@ -115,7 +115,7 @@ class Sketch:
     whole: bool
 
     @classmethod
-    def of(cls, y: Floats, sums: Floats) -> "Sketch":
+    def of(cls, y: Floats, sums: Floats) -> Sketch:
         """Summarise the rows y (columns, n), whose `sums` (3, n) are those of `Weighting.of`."""
         total = sums.sum(axis=1)
         ends = np.fmin.reduce(y, axis=1, initial=np.inf), np.fmax.reduce(y, axis=1, initial=-np.inf)
@@ -129,7 +129,7 @@ class Sketch:
         counts, weights, squares = self.sums
         return Sample(self.y, counts, weights * weight_factor, squares * weight_factor**2)
 
-    def merge(self, other: "Sketch") -> "Sketch":
+    def merge(self, other: Sketch) -> Sketch:
         keys, y = np.r_[self.keys, other.keys], np.c_[self.y, other.y]
         keys, y, sums = _distinct(keys, y, np.c_[self.sums, other.sums], SAMPLE_ROWS + 1)
         ends = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)

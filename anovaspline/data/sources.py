@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,7 @@ from anovaspline.data.foreign import from_arrow, from_polars
 from anovaspline.errors import DataError
 from anovaspline.threads import in_threads
 
-Chunk: TypeAlias = dict[str, Any]  # One-dimensional NumPy or pandas arrays of one length.
-_Out = TypeVar("_Out")
+type Chunk = dict[str, Any]  # One-dimensional NumPy or pandas arrays of one length.
 
 CHUNK_ROWS = 1 << 17  # A megabyte of floats for each column.
 # The column in which Arrow keeps a pandas index that had no name. It numbers rows, and is not data.
@@ -30,7 +29,7 @@ class Source(Protocol):
     def head(self) -> Chunk:
         """Return a chunk, possibly empty, that shows the columns and their types."""
 
-    def fold(self, function: Callable[[Chunk], _Out], merge: Callable[[_Out, _Out], _Out]) -> _Out:
+    def fold[Out](self, function: Callable[[Chunk], Out], merge: Callable[[Out, Out], Out]) -> Out:
         """Apply `function` to every chunk, and merge the results in a fixed order."""
 
 
@@ -43,7 +42,7 @@ class Stream:
     def head(self) -> Chunk:
         return next(iter(self.chunks()))
 
-    def fold(self, function: Callable[[Chunk], _Out], merge: Callable[[_Out, _Out], _Out]) -> _Out:
+    def fold[Out](self, function: Callable[[Chunk], Out], merge: Callable[[Out, Out], Out]) -> Out:
         return reduce(merge, in_threads(function, self.chunks()))
 
 

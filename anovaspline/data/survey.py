@@ -99,7 +99,7 @@ class Profile:
     all_labels: Counter[Any] | None = None
 
     @classmethod
-    def of(cls, name: str, filled: Any, has_empty: bool) -> "Profile":
+    def of(cls, name: str, filled: Any, has_empty: bool) -> Profile:
         """Describe the cells of one chunk that are not empty, without counting labels."""
         if not len(filled):
             return cls(has_empty=has_empty)
@@ -121,7 +121,7 @@ class Profile:
             has_empty,
         )
 
-    def with_times(self) -> "Profile":
+    def with_times(self) -> Profile:
         """Return the profile of times, if the whole column's labels turn out to be such."""
         if self.storages != {"text"} or not (
             form := times.form_of_labels(list(self.all_labels or "?"))
@@ -129,7 +129,7 @@ class Profile:
             return self
         return Profile(frozenset(["datetime" if "%" in form else "timedelta"]), forms=(form,))
 
-    def merge(self, other: "Profile") -> "Profile":
+    def merge(self, other: Profile) -> Profile:
         def total(a: Counter[Any] | None, b: Counter[Any] | None) -> Counter[Any] | None:
             return b if a is None else a if b is None or len(a) > keys.MAX_LABELS else a + b
 
@@ -179,7 +179,7 @@ class Survey:
     columns: dict[str, Profile]
     largest_weight: float
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: Survey) -> Survey:
         return Survey(
             self.rows + other.rows,
             self.dropped + other.dropped,

@@ -45,7 +45,7 @@ class EncodedSource:
         weighting: Weighting,
         retention: Retention,
         found: Survey,
-    ) -> "EncodedSource":
+    ) -> EncodedSource:
         """Encode a surveyed source. Weights are divided by the largest, so no square overflows."""
         codecs = [make_codec(name, kind, found.columns[name]) for name, kind in kinds.items()]
         return cls(source, codecs, replace(weighting, unit=found.largest_weight), retention, found)
@@ -73,7 +73,7 @@ class EncodedSource:
         reader = self._detached()
         return self.source.fold(lambda chunk: function(*reader.encode(chunk)), operator.add)
 
-    def _detached(self) -> "EncodedSource":
+    def _detached(self) -> EncodedSource:
         """Return a copy to send to workers, without the collection that they are part of."""
         return replace(self, source=None, survey=None)  # type: ignore[arg-type]
 
@@ -86,7 +86,7 @@ class EncodedSource:
                 _check_intervals(codec, rows.intervals[j])
         return y, sums
 
-    def everything(self) -> "Table":
+    def everything(self) -> Table:
         """Return the table with every row in its sample, repeats and all."""
         reader = self._detached()
         chunks = self.source.fold(lambda chunk: [reader._checked(chunk)], operator.add)
@@ -106,7 +106,7 @@ class EncodedSource:
             y, sums = y[:, keep], sums[:, keep]
         return Sketch.of(y, sums)
 
-    def summarise(self) -> "Table":
+    def summarise(self) -> Table:
         """Draw the sample, in one pass, or two if a large table repeats some row very often."""
         sketch = self.sketch()
         count, weight, square = sketch.total
@@ -126,9 +126,7 @@ class EncodedSource:
         ranges = np.c_[sketch.lowest, sketch.highest][: len(self.codecs)]
         return Table(self, sample, sketch.whole, int(count), n, weight_factor, ranges)
 
-    def derived(
-        self, codecs: Sequence[Codec], change: Callable[[Floats], Floats]
-    ) -> "EncodedSource":
+    def derived(self, codecs: Sequence[Codec], change: Callable[[Floats], Floats]) -> EncodedSource:
         """Return the same rows after a `change` of variables, to columns that have these codecs."""
         return DerivedSource(
             self.source,
@@ -210,7 +208,7 @@ class Table:
         weight_factor, fill = self.weight_factor, self.fill  # The workers are not sent the table.
         return self.rows.total(lambda y, sums: function(*fill(y, sums[1] * weight_factor)))
 
-    def thinned(self, rows: int) -> "Table":
+    def thinned(self, rows: int) -> Table:
         """Return the table with a sample of at most this many rows, besides any heavy ones."""
         sample = self.sample
         heavy = sample.weights >= max(HEAVY_SHARE, 2 / rows) * sample.n
@@ -219,12 +217,12 @@ class Table:
         fewer = sample.take(light[:rows]).with_heavy(sample.take(heavy), sample.n)
         return replace(self, sample=fewer, whole=False)
 
-    def with_rows(self, wanted: Callable[[Floats], Bools]) -> "Table":
+    def with_rows(self, wanted: Callable[[Floats], Bools]) -> Table:
         """Return the same table, with the `wanted` rows added to its sample, if there are any."""
         found = self.rows.sketch(wanted).sample(self.weight_factor)
         return replace(self, sample=self.sample.joined(found)) if len(found.counts) else self
 
-    def alone(self, sample: Sample, columns: Sequence[int]) -> "Table":
+    def alone(self, sample: Sample, columns: Sequence[int]) -> Table:
         """Return a sample of some uncensored columns as a whole table, detached from the source."""
         codecs = [self.rows.codecs[j] for j in columns]
         retention = Retention(False, [codec.name for codec in codecs], {})
@@ -233,7 +231,7 @@ class Table:
         rows = EncodedSource(Stream(list), codecs, Weighting(), retention, found)
         return Table(rows, sample, True, found.rows, sample.n, 1.0, self.ranges[columns])
 
-    def sampled(self) -> "Table":
+    def sampled(self) -> Table:
         """Return the sample as a table of its own."""
         return self if self.whole else replace(self, whole=True, is_part=True, n=self.sample.n)
 

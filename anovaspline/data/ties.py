@@ -34,7 +34,7 @@ class Tally:
     weights: Floats
 
     @classmethod
-    def of(cls, sample: Sample, j: int) -> "Tally":
+    def of(cls, sample: Sample, j: int) -> Tally:
         """Return the tally of column j's exact cells."""
         order = np.argsort(sample.y[j])[: np.count_nonzero(~np.isnan(sample.y[j]))]  # NaN is last.
         values = sample.y[j, order]
@@ -53,7 +53,7 @@ class Tally:
         """Return the weighted quantiles at the levels q."""
         return weighted_quantile(self.values, self.weights, q)
 
-    def take(self, keep: Ints | slice) -> "Tally":
+    def take(self, keep: Ints | slice) -> Tally:
         """Return the tally of the values that an index or a mask selects."""
         return Tally(self.values[keep], self.counts[keep], self.weights[keep])
 
@@ -100,11 +100,11 @@ class Tally:
         strongest = found[np.argsort(-excess[found], kind="stable")][:MAX_ATOMS]
         return self.values[np.sort(strongest)]
 
-    def unrounded(self, lower: float, upper: float) -> "Tally":
+    def unrounded(self, lower: float, upper: float) -> Tally:
         """Return the tally with its ties spread over their cells, if the values are rounded."""
         return self.spread(lower, upper, self.rounding) if self.rounding else self
 
-    def spread(self, lower: float, upper: float, rounding: float = 0.0) -> "Tally":
+    def spread(self, lower: float, upper: float, rounding: float = 0.0) -> Tally:
         """Spread each tie evenly over its rounding cell, so that it attracts no spike.
 
         Without a `rounding`, a cell is as wide as the gaps nearby. Cells stop at the bounds.

@@ -179,7 +179,7 @@ class Density:
                 table[key] = filled_in(table[key], empty[j], codec, values)
         return table
 
-    def marginal(self, *names: Any) -> "Density":
+    def marginal(self, *names: Any) -> Density:
         """Return the density of some of the columns."""
         self.require_joint("marginal")
         flat = [name for group in names for name in as_names(group)]
@@ -188,7 +188,7 @@ class Density:
             raise DataError(f"marginal needs at least one of the columns {list(self.columns)}.")
         return Density(replace(self.section, shown=positions), self.codecs, self._derived)
 
-    def condition(self, values: Mapping[Any, Any]) -> "Density":
+    def condition(self, values: Mapping[Any, Any]) -> Density:
         """Return the density of the other columns, given a value for each of some."""
         if not isinstance(values, Mapping | pd.Series):
             raise DataError(f"condition takes a dict from column to value, not {values!r}.")

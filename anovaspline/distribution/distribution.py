@@ -99,7 +99,7 @@ class Distribution(ABC):
         return True
 
     @property
-    def for_ranking(self) -> "Distribution":
+    def for_ranking(self) -> Distribution:
         """The same distribution, with any simulated densities only as precise as a rank needs."""
         return self
 

@@ -46,7 +46,7 @@ class _Weighted(Marginal):
     shares: Floats
 
     @classmethod
-    def of(cls, parts: Sequence[Completed], j: int, cells: Cells) -> "_Weighted":
+    def of(cls, parts: Sequence[Completed], j: int, cells: Cells) -> _Weighted:
         """Return column j's distribution in the copies of some rows."""
         shape = sum(len(part.rows) for part in parts), max(part.copies.shape[2] for part in parts)
         values, shares = np.full(shape, np.inf), np.zeros(shape)
@@ -107,7 +107,7 @@ class Linked(Distribution):
         self.completer = Completer(inner, links, covariates, rough)
 
     @cached_property
-    def for_ranking(self) -> "Linked":
+    def for_ranking(self) -> Linked:
         return Linked(self.inner, self.links, self.codecs, self.covariates, rough=True)
 
     def _known(self, rows: Observations) -> Observations:

@@ -33,7 +33,7 @@ class LogSpline(Distribution):
     @classmethod
     def of(
         cls, estimate: Estimate, log_normalizer: float, limits: TreeLimits = EXACT_LIMITS
-    ) -> "LogSpline":
+    ) -> LogSpline:
         """Return the density that an estimate describes."""
         path = Path(estimate.proposal, estimate.θ)
         return cls(
@@ -139,7 +139,10 @@ def _moments_on_tree(exact: Exact, θ: Floats, columns: Sequence[int]) -> tuple[
     slots, rules = [exact.tree.slots[j,] for j in columns], [exact.field.rules[j] for j in columns]
     values = [np.nan_to_num(rule.values, posinf=0, neginf=0) for rule in rules]
     p = [calibration.marginals[slot] for slot in slots]
-    mean, covariance = np.array([*map(np.dot, p, values)]), np.empty((len(slots), len(slots)))
+    mean, covariance = (
+        np.array([*map(np.dot, p, values, strict=False)]),
+        np.empty((len(slots), len(slots))),
+    )
     for a, slot in enumerate(slots):
         change = np.zeros(exact.tree.length)
         change[slot] = values[a] - mean[a]

@@ -45,7 +45,7 @@ class Section:
         return [j for j in self.shown if j not in self.distribution.modelled]
 
     @cached_property
-    def for_ranking(self) -> "Section":
+    def for_ranking(self) -> Section:
         """The same section of the distribution that serves for ranks."""
         return replace(self, distribution=self.distribution.for_ranking)
 

@@ -70,7 +70,7 @@ class Covariates:
     fitted: LogSpline | None = None
 
     @classmethod
-    def of(cls, axes: Sequence[Axis], table: Table, given: Sequence[int]) -> "Covariates":
+    def of(cls, axes: Sequence[Axis], table: Table, given: Sequence[int]) -> Covariates:
         """Keep what the fit will need of a table's sample, and nothing of its source."""
         sample = table.sample
         y = (

@@ -26,7 +26,9 @@ _MOST_JUMPS = 4  # Each costs a refit.
 _JUMP_STATISTIC = 10  # A false jump costs only time, since any function of a given column is given.
 _SMOOTH_FUNCTIONS = 4  # Those that a new pair starts with.
 
-_Test = tuple[float, float, int]  # A χ², its df, and the number of rivals that it is the best of.
+type _Test = tuple[
+    float, float, int
+]  # A χ², its df, and the number of rivals that it is the best of.
 
 
 @dataclass(frozen=True)

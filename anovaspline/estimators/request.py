@@ -50,7 +50,7 @@ class Request:
     linkable: frozenset[str] = frozenset()
     stated_links: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def read(self) -> tuple["Request", Table]:
+    def read(self) -> tuple[Request, Table]:
         """Return the request without the columns to leave out, and its table, from two passes.
 
         Leaving a column out changes which rows are complete and which are alike, so the passes
@@ -91,7 +91,7 @@ class Request:
                 return self, table
         return self._without({name: why for name, why in reasons.items() if why}).read()
 
-    def _without(self, reasons: dict[str, str]) -> "Request":
+    def _without(self, reasons: dict[str, str]) -> Request:
         if not (plan := self.plan.without(reasons)).modelled:
             name, why = next(iter(reasons.items()))
             raise DataError(

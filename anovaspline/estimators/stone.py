@@ -41,7 +41,7 @@ from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, chec
 from anovaspline.space.identifiability import require_identifiable
 from anovaspline.space.statistics import Statistics
 
-Tick = Callable[[str], None]
+type Tick = Callable[[str], None]
 
 _TRIAL_TOLERANCE, _TRIAL_STEPS = 1e-3, 60  # For a candidate partition: nats, and Newton steps.
 # An E-step of the last fit visits about so many unknown cells, in this range of sweeps.

@@ -20,7 +20,7 @@ from anovaspline.data.observations import Observations
 from anovaspline.integrate.conditional import FullConditional
 from anovaspline.space.space import Space
 
-Uniforms = Callable[[Ints], Floats]  # A fresh uniform number for each of some rows.
+type Uniforms = Callable[[Ints], Floats]  # A fresh uniform number for each of some rows.
 
 _BLOCK_CELLS = 1 << 19  # The probabilities held at one time.
 # An interval, or a value that is to leave its node, needs cells far finer than the density does.
@@ -211,7 +211,7 @@ class Chains:
             estimates.append(total)
         return np.logaddexp.reduce(estimates) - np.log(sweeps)
 
-    def copy(self) -> "Chains":
+    def copy(self) -> Chains:
         """Return chains that stand at the same nodes, and move on their own."""
         twin = copy(self)
         twin.y, twin.nodes = self.y.copy(), self.nodes.copy()

@@ -20,7 +20,7 @@ from anovaspline.space.design import Subset
 from anovaspline.space.space import Space
 
 ROW = -1  # The variable that runs over the rows of evidence.
-_Arrangement = Callable[[Scope], Scope]
+type _Arrangement = Callable[[Scope], Scope]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Evidence:
     @classmethod
     def at(
         cls, space: Space, y: Floats, columns: Iterable[int], weights: Floats | None = None
-    ) -> "Evidence":
+    ) -> Evidence:
         """Return some columns of the rows y, which has shape (columns, n), as evidence."""
         weights = np.ones(y.shape[1]) if weights is None else weights
         return cls(space.features(y, columns), weights / weights.sum())
@@ -110,7 +110,7 @@ class Field:
         """Each column's features: at its nodes if it is free, and otherwise at the rows."""
         return {**self.evidence.features, **{j: rule.features for j, rule in self.rules.items()}}
 
-    def finer(self, factor: float = 1.25) -> "Field":
+    def finer(self, factor: float = 1.25) -> Field:
         """Return the same field on finer quadrature rules."""
         return Field(self.space, self.space.finer(self.sizes, factor), self.evidence)
 
@@ -124,7 +124,7 @@ class Field:
         rows = nodes[ROW]
         features = {j: (F[rows], G[rows]) for j, (F, G) in self.evidence.features.items()}
         for j, rule in self.rules.items():
-            F, G = map(first_columns, rule.features, self.space.reach(j))
+            F, G = map(first_columns, rule.features, self.space.reach(j), strict=False)
             features[j] = F[nodes[j]], G[nodes[j]]
         return features
 

@@ -53,7 +53,7 @@ class Clique:
     tiers: Sequence[Tier] = ()
     total: float = 1.0  # The second moment of the constant, in the same units as the tiers'.
 
-    def thinned(self, shares: Floats) -> "Clique":
+    def thinned(self, shares: Floats) -> Clique:
         """Return the information that is left if each function is seen in a share of the rows.
 
         With the covariance as LLᵀ, that is L diag(shares) Lᵀ, where the functions that are seen

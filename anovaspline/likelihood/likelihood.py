@@ -44,7 +44,7 @@ class Expansion:
     T: Floats
     n: float
     moments: Moments
-    gaps: "Gaps | None" = None
+    gaps: Gaps | None = None
 
     @cached_property
     def value(self) -> float:

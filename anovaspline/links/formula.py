@@ -47,8 +47,8 @@ class Factor:
         return f"√{name}" if power == 0.5 else name + _RAISED.get(power, f"^{number(power)}")
 
 
-Product = Sequence[Factor]
-Form = tuple[Product, ...]  # A formula without its coefficients.
+type Product = Sequence[Factor]
+type Form = tuple[Product, ...]  # A formula without its coefficients.
 
 
 def value_of(product: Product, y: Floats) -> Floats:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from anovaspline.arrays import Floats
 
-Family: TypeAlias = Literal["regular", "degrees", "irregular", "terms"]
+type Family = Literal["regular", "degrees", "irregular", "terms"]
 
 
 @dataclass(frozen=True)

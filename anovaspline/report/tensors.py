@@ -28,14 +28,14 @@ def coefficients(record: Record, columns: Subset) -> Floats:
     return tensor.transpose([term.index(j) for j in columns]).copy()
 
 
-def _as_coo(matrix: Any, shape: Sequence[int]) -> "sparse.COO":
+def _as_coo(matrix: Any, shape: Sequence[int]) -> sparse.COO:
     import sparse
 
     matrix.eliminate_zeros()
     return sparse.COO.from_scipy_sparse(matrix.tocoo()).reshape(tuple(shape))
 
 
-def design(record: Record, y: Floats, columns: Subset) -> "sparse.COO":
+def design(record: Record, y: Floats, columns: Subset) -> sparse.COO:
     """Return the product of the columns' bases at the rows y."""
     for j in columns:
         name, labelled = record.codecs[j].name, bool(record.codecs[j].labels)
@@ -46,7 +46,7 @@ def design(record: Record, y: Floats, columns: Subset) -> "sparse.COO":
     return _as_coo(matrix, [y.shape[1], *_shape(record, columns)])
 
 
-def second_moment(record: Record, s: Subset, t: Subset) -> "sparse.COO":
+def second_moment(record: Record, s: Subset, t: Subset) -> sparse.COO:
     """Return E[B_s B_tᵀ] by quadrature, or from draws if the columns have too many nodes."""
     distribution, columns = record.distribution, sorted({*s, *t})
     if on_nodes := distribution.on_nodes(record.nothing, columns):

@@ -9,7 +9,7 @@ from anovaspline.errors import ConvergenceError, NotIdentifiableError, TooLargeE
 from anovaspline.penalties import Candidates, Penalty
 from anovaspline.penalties.comparison import price, selection_table
 
-Picks = tuple[int, ...]  # For each column, the position of a candidate in its family.
+type Picks = tuple[int, ...]  # For each column, the position of a candidate in its family.
 _PATIENCE = 4  # Finer partitions in a row that may fail to improve before the search stops.
 
 

@@ -72,7 +72,7 @@ class ScoreFactor:
     @classmethod
     def residual(
         cls, estimate: Estimate, j: int, G: dict[int, Floats], width: int, sample: Sample
-    ) -> "ScoreFactor":
+    ) -> ScoreFactor:
         """The residuals of column j's first functions, given all columns' functions G at the rows.
 
         They are made uncorrelated under the fit, with variance 1 on average over the rows.
@@ -95,12 +95,12 @@ class ScoreFactor:
         values = at_rows @ root - means
         return cls(values, variances) if seen is None else cls(values * seen, variances * seen)
 
-    def first(self, k: int) -> "ScoreFactor":
+    def first(self, k: int) -> ScoreFactor:
         """The first k functions of a residual."""
         assert self.variances is not None
         return ScoreFactor(self.values[:, :k].copy(), self.variances[:, : k * (k + 1) // 2])
 
-    def take(self, rows: slice) -> "ScoreFactor":
+    def take(self, rows: slice) -> ScoreFactor:
         """The same functions at some of the rows."""
         return ScoreFactor(
             self.values[rows], None if self.variances is None else self.variances[rows]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, wraps
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,14 +21,12 @@ _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
 _TRIPLE_FUNCTIONS = 60
 _ROWS_PER_COLUMN = 10  # With fewer, the determinant of a covariance is mostly chance.
 
-_Result = TypeVar("_Result")
 
-
-def _remembered(method: Callable[..., _Result]) -> Callable[..., _Result]:
+def _remembered[Result](method: Callable[..., Result]) -> Callable[..., Result]:
     """Cache a method's results on its object, so that they are freed with it."""
 
     @wraps(method)
-    def remembering(self: Any, *arguments: Any) -> _Result:
+    def remembering(self: Any, *arguments: Any) -> Result:
         results, key = vars(self).setdefault("_results", {}), (method, *arguments)
         if key not in results:
             results[key] = method(self, *arguments)

@@ -39,7 +39,7 @@ class Plan:
     layout: Sequence[str] = ()
     has_residuals: bool = False
 
-    def without(self, reasons: Mapping[str, str]) -> "Plan":
+    def without(self, reasons: Mapping[str, str]) -> Plan:
         """Return the plan without the columns for which there are `reasons`."""
         kept = [j for j, name in enumerate(self.names) if name not in reasons]
         position, smoothing = {j: k for k, j in enumerate(kept)}, self.smoothing
@@ -140,7 +140,7 @@ class State:
         """Return the nats that a term is thought to gain, with the `terms` that hold it."""
         return sum(self.gains.get(s, 0.0) for s in terms if set(term) <= set(s))
 
-    def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "State":
+    def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> State:
         """Return the state whose estimate has these terms."""
         return replace(self, estimate=self.estimate.with_ranks(ranks, self.problem.smoothing))
 
@@ -151,14 +151,14 @@ class State:
         most = affordable_step(self.path[-1].work, problem.n, len(self.plan.names), gaps)
         return Budget(problem, estimate, ranks, most if len(self.path) > 1 else math.inf)
 
-    def with_patience(self) -> "State":
+    def with_patience(self) -> State:
         """Return the state whose last fit hurries once it has spent its share of the work."""
         problem, each = self.problem, self.budget(self.estimate.space.ranks).work.total
         steps = unhurried_steps(self.path[-1].work, problem.n, len(self.plan.names), each)
         patience = self.estimate.iterations + steps if problem.integration.is_exact else math.inf
         return replace(self, problem=replace(problem, patience=patience))
 
-    def after(self, maximum: Maximum) -> "State":
+    def after(self, maximum: Maximum) -> State:
         """Return the state at a maximum, with that model added to the path."""
         estimate = maximum.estimate
         terms = tuple(estimate.space.ranks)

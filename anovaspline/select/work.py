@@ -52,7 +52,7 @@ class Work:
     counts: Floats
 
     @classmethod
-    def of(cls, space: Space, maximal: Floats, cells: Floats) -> "Work":
+    def of(cls, space: Space, maximal: Floats, cells: Floats) -> Work:
         """Return the work of some cliques that hold no term yet."""
         return cls(space, maximal, cells, np.zeros((len(cells), 5)))
 
@@ -64,7 +64,7 @@ class Work:
         blocks = terms * (_BLOCK * terms + _GROUPED_BLOCK * grouped_terms)
         return float(self.maximal @ (self.cells + _ENTRY * entries + blocks))
 
-    def plus(self, terms: Iterable[tuple[Sequence[int], Subset, Ranks]], times: int = 1) -> "Work":
+    def plus(self, terms: Iterable[tuple[Sequence[int], Subset, Ranks]], times: int = 1) -> Work:
         """Return the work with some terms added in the cliques that hold them, or taken out."""
         places, rows = list[int](), list[tuple[int, ...]]()
         for cliques, term, ranks in terms:
@@ -76,7 +76,7 @@ class Work:
         np.add.at(counts, places, times * np.reshape(rows, (-1, counts.shape[1])))
         return replace(self, counts=counts)
 
-    def finer(self, cliques: Sequence[int], factor: float) -> "Work":
+    def finer(self, cliques: Sequence[int], factor: float) -> Work:
         """Return the work with the cells of some cliques multiplied by a factor."""
         cells = self.cells.copy()
         cells[cliques] *= factor

@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import starmap
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from anovaspline.axes.axis import Axis
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
-Smoothing: TypeAlias = Callable[[Subset], float | None]  # A term's fixed λ, or None to choose it.
-Scales: TypeAlias = tuple[Floats, ...]  # A vector for each axis of a term, as long as its rank.
+type Smoothing = Callable[[Subset], float | None]  # A term's fixed λ, or None to choose it.
+type Scales = tuple[Floats, ...]  # A vector for each axis of a term, as long as its rank.
 
 # A precision for what the roughness leaves free, so that the maximum exists. It must be too weak
 # to matter for the x · y of a thin ridge, whose coefficient can reach 10⁶.
@@ -64,12 +63,12 @@ class Estimate:
     iterations: int = 0
 
     @classmethod
-    def empty(cls, axes: tuple[Axis, ...], modelled: Iterable[int]) -> "Estimate":
+    def empty(cls, axes: tuple[Axis, ...], modelled: Iterable[int]) -> Estimate:
         """Return the product of some columns' base measures, on a space with no terms."""
         sizes = {j: axes[j].starting_size(0) for j in modelled}
         return cls(Space(axes, {}), np.empty(0), np.empty(0), {}, sizes)
 
-    def with_ranks(self, ranks: Mapping[Subset, Ranks], fixed: Smoothing) -> "Estimate":
+    def with_ranks(self, ranks: Mapping[Subset, Ranks], fixed: Smoothing) -> Estimate:
         """Return the nearest estimate with these terms, on rules that resolve them."""
         space, smoothing = self.space.with_ranks(ranks), {}
         for s in space.ranks:
@@ -94,13 +93,13 @@ class Estimate:
             },
         )
 
-    def at(self, θ: Floats) -> "Estimate":
+    def at(self, θ: Floats) -> Estimate:
         """Return the estimate with other coefficients, which shares this one's penalty."""
         moved = copy(self)
         vars(moved)["θ"] = θ
         return moved
 
-    def with_smoothing_of(self, other: "Estimate") -> "Estimate":
+    def with_smoothing_of(self, other: Estimate) -> Estimate:
         """Return the estimate with the λ's and scales of another on the same space."""
         return replace(self, smoothing=other.smoothing, scales=other.scales)
 
@@ -113,7 +112,7 @@ class Estimate:
             departure[self.space.slices[s]] -= centre
         return departure
 
-    def recentred(self, mean: Floats) -> "Estimate":
+    def recentred(self, mean: Floats) -> Estimate:
         """Return the estimate with each pair of grouping columns shrunk to marginal independence.
 
         Two independent labels that both shift a number are strongly dependent given that number,

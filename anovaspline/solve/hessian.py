@@ -15,8 +15,8 @@ _DENSE_ENTRIES = 200  # The covariance of so few grouped entries is quicker to f
 _PULL_ACCURACY = 1e-4  # Wald's statistic is then right to about 1%.
 
 
-_Factors = list[tuple[Ints, Floats]]  # Entries of θ, and a matrix W on them that adds WᵀW.
-_Nested = list[tuple[NestedRoot, int]]  # With the sign of its part.
+type _Factors = list[tuple[Ints, Floats]]  # Entries of θ, and a matrix W on them that adds WᵀW.
+type _Nested = list[tuple[NestedRoot, int]]  # With the sign of its part.
 
 
 class InverseHessian:

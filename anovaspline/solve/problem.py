@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self
 
 from anovaspline.arrays import Floats
 from anovaspline.axes.axis import Features
@@ -77,7 +77,7 @@ class TooCostly:
     column: int | None = None
 
 
-Outcome: TypeAlias = Maximum | TooCostly
+type Outcome = Maximum | TooCostly
 
 
 class Integration(ABC):
@@ -103,7 +103,7 @@ class Integration(ABC):
         """Return an integrator for the estimate's space and rules."""
 
     @abstractmethod
-    def conclude(self, problem: "Problem", estimate: Estimate, precise: bool) -> Outcome:
+    def conclude(self, problem: Problem, estimate: Estimate, precise: bool) -> Outcome:
         """Converge, and confirm the normaliser independently.
 
         A `precise` fit is the maximum in a stated space, to many digits. Any other stops when what

@@ -30,7 +30,7 @@ class Stopping:
     tolerance: float
     last: bool
 
-    def hurried(self, overdue: float) -> "Stopping":
+    def hurried(self, overdue: float) -> Stopping:
         """Return the rule for a fit that is some steps `overdue`, whose tolerance keeps growing."""
         return (
             self

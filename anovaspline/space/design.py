@@ -5,7 +5,6 @@ sums it against coefficients for the log density.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,7 +12,7 @@ from scipy.sparse import csr_array
 from anovaspline.arrays import Floats, Ints, compiled, row_products, sparse_rows
 from anovaspline.axes.axis import Axis
 
-Subset: TypeAlias = tuple[int, ...]  # Positions of columns, in increasing order.
+type Subset = tuple[int, ...]  # Positions of columns, in increasing order.
 
 _U = np.uint64  # Unsigned indices spare numba the check for negative ones.
 _NO_OFFSET = np.zeros(1, dtype=np.int64)

@@ -11,7 +11,7 @@ from anovaspline.arrays import Floats, Ints, end_to_end, first_columns, mode_pro
 from anovaspline.axes.axis import Axis, Features
 from anovaspline.space.design import Subset
 
-Ranks = tuple[int, ...]
+type Ranks = tuple[int, ...]
 # The order of the fractional derivative in an interaction's roughness. Real interactions have
 # clusters and edges, which a whole derivative would penalise too much.
 _ORDER = 0.75
@@ -39,7 +39,7 @@ class Space:
     axes: tuple[Axis, ...]
     ranks: dict[Subset, Ranks]
 
-    def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> "Space":
+    def with_ranks(self, ranks: Mapping[Subset, Ranks]) -> Space:
         """Return the space with these terms, less any that a constant column leaves empty."""
         terms = sorted((s for s in ranks if min(ranks[s])), key=lambda s: (len(s), s))
         return Space(self.axes, {s: ranks[s] for s in terms})
@@ -177,11 +177,11 @@ class Space:
         """Return the term's coefficients on the product of the bases, of shape (J, …, J)."""
         return mode_products(self.block(θ, term), self.eigenbases(term))
 
-    def carry(self, θ: Floats, old: "Space") -> Floats:
+    def carry(self, θ: Floats, old: Space) -> Floats:
         """Return a vector of an `old` space on the same axes, cut or padded with zeros to fit."""
         carried = np.zeros(self.dimension)
         for s in self.ranks.keys() & old.ranks.keys():
-            common = tuple(map(slice, map(min, self.ranks[s], old.ranks[s])))
+            common = tuple(map(slice, map(min, self.ranks[s], old.ranks[s], strict=False)))
             self.block(carried, s)[common] = old.block(θ, s)[common]
         return carried
 

@@ -51,7 +51,7 @@ class Statistics:
             total = self.table.total(partial(_sum_rows, self.axes, new))
             shapes = [[self.axes[j].size for j in s] for s in new]
             *parts, bases = np.split(total, np.cumsum([*map(math.prod, shapes)]))
-            self.sums.update(zip(new, map(np.reshape, parts, shapes), strict=True))
+            self.sums.update(zip(new, map(np.reshape, parts, shapes, strict=False), strict=True))
             self._log_bases.update(zip((s[0] for s in new if len(s) == 1), bases, strict=True))
 
     def log_base(self, columns: Sequence[int]) -> float:

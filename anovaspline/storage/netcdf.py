@@ -148,7 +148,7 @@ def load(path: str | os.PathLike[str]) -> Record:
         for older in range(version, FORMAT_VERSION):
             tree = _UPGRADES[older](tree)
         return schema.from_tree(tree)
-    except (DataError, PluginError):
+    except DataError, PluginError:
         raise
     except Exception as error:
         raise DataError(

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Space
 
-Tree: TypeAlias = dict[str, Any]
+type Tree = dict[str, Any]
 _MEASURES = ("empirical", "fitted")
 
 # Each type of node: its class, and its keys. "key=field" names a field that differs from the key.

@@ -52,8 +52,6 @@ def written(seed):
         )
     table = table.dropna(how="all").reset_index(drop=True)  # Wholly empty rows are skipped.
     options = {key: values[rng.integers(len(values))] for key, values in OPTIONS.items()}
-    if options["lineterminator"] == "\r" and "\n" in table.to_csv(lineterminator="\r"):
-        options["quoting"] = csv.QUOTE_ALL  # Or Python 3.11 leaves the line break unquoted.
     if not options["header"]:
         # A first row of labels that never recur is a header, for all that anyone can tell.
         table = table.loc[table.index.repeat(2)].reset_index(drop=True)

@@ -94,14 +94,14 @@ class Column:
     uncertainty: Uncertainty | None = None
 
     @classmethod
-    def of(cls, codec: Codec, axis: Axis, **findings: Any) -> "Column":
+    def of(cls, codec: Codec, axis: Axis, **findings: Any) -> Column:
         """Return the column with this one axis."""
         return cls(codec, [lambda: axis], **findings)
 
     @classmethod
     def of_family(
         cls, codec: Codec, family: Sequence[Floats], axis: Callable[[Floats], Axis], **findings: Any
-    ) -> "Column":
+    ) -> Column:
         """Return the column with an axis for each of a `family` of partitions."""
         candidates = [cache(partial(axis, breaks)) for breaks in family]
         return cls(codec, candidates, [len(breaks) - 1 for breaks in family], **findings)

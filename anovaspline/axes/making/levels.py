@@ -1,5 +1,7 @@
 """The axes that have atoms alone: those of labels, and of numbers that take only a few values."""
 
+from typing import Any
+
 import numpy as np
 
 from anovaspline.arrays import Floats
@@ -51,7 +53,7 @@ def label_axis(codec: Codec, tally: Tally, rows: Floats, shrunk: bool) -> Nomina
     masses = (weights[atoms] + PRIOR_ROWS) / (
         weights.sum() + PRIOR_ROWS * (len(atoms) + bool(pool))
     )
-    parts = {"atoms": atoms.astype(float), "atom_masses": masses, "pool": pool}
+    parts: dict[str, Any] = {"atoms": atoms.astype(float), "atom_masses": masses, "pool": pool}
     if shrunk and codec.unseen_labels:
         # Good (1953): the unseen labels have about the share of those that were seen once.
         unseen = min(max(np.sum(rows == 1), PRIOR_ROWS) / rows.sum(), _MOST_UNSEEN)

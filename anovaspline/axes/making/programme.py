@@ -77,7 +77,7 @@ class _Graph:
     @classmethod
     def of(
         cls, breaks: Floats, intervals: Intervals, logliks: Floats, degrees: Sequence[int]
-    ) -> "_Graph":
+    ) -> _Graph:
         which, k = np.nonzero(np.isfinite(logliks[:, degrees]))
         degree, last = np.array(degrees)[k], len(breaks) - 1
         start, end = np.r_[intervals.start[which], last], np.r_[intervals.end[which], last]

@@ -16,7 +16,7 @@ from anovaspline.errors import DataError, PluginError
 from anovaspline.partitions import Observed, Partition
 from anovaspline.penalties import Penalty
 
-_Ends = tuple[float, float]
+type _Ends = tuple[float, float]
 
 _LATTICE_CELLS = 256  # Of a flat measure on more integers than that.
 _END_GAPS = 3  # The gaps between the outermost values whose mean sets a tail's width.

@@ -14,10 +14,10 @@ from anovaspline.arrays import Floats, row_products
 from anovaspline.integrate.exact.tree import Scope
 from anovaspline.integrate.field import ROW, Factor
 
-_Sums = list[
+type _Sums = list[
     tuple[int, int]
 ]  # Variables to sum out, each with the number of cells before its axis.
-_Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
+type _Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
 
 
 def contract(array: Floats, before: int, matrix: Floats) -> Floats:

@@ -20,7 +20,7 @@ from anovaspline.space.design import Subset
 
 # What an axis of an array runs over, as a role and a column. Sorting the labels puts the rows
 # first, then the levels of each grouping column, then the functions of s, and last those of t.
-_Label = tuple[int, int]
+type _Label = tuple[int, int]
 _ROWS, _LEVELS, _OF_S, _OF_T = range(4)
 _CONSTANT: Subset = ()
 

@@ -45,7 +45,7 @@ class Exact:
         """Return C(θ) for each row of evidence and node of `keep`, flattened."""
         return self.tree.collect(self.potentials.at(θ)).copy()
 
-    def moments(self, θ: Floats) -> "ExactMoments":
+    def moments(self, θ: Floats) -> ExactMoments:
         """Return the moments at θ, from one pass up the tree. The derivatives are lazy."""
         calibration = Calibration(self.tree, self.potentials.at(θ), self.field.evidence.weights)
         return ExactMoments(self, calibration)
@@ -117,7 +117,7 @@ class ExactMoments:
         """E[B]."""
         return self.exact.potentials.expectations(self.calibration.marginals)
 
-    def with_averages(self, log_normalizer: float, mean: Floats) -> "ExactMoments":
+    def with_averages(self, log_normalizer: float, mean: Floats) -> ExactMoments:
         """Return the same second moments, with C and E[B] as they are over some other rows."""
         averaged = copy(self)
         averaged.log_normalizer, averaged.mean = log_normalizer, mean

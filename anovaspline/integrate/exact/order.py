@@ -5,7 +5,9 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations
 
-Elimination = tuple[int, frozenset[int]]  # A variable, and its neighbours when it is eliminated.
+type Elimination = tuple[
+    int, frozenset[int]
+]  # A variable, and its neighbours when it is eliminated.
 
 
 class _Graph:

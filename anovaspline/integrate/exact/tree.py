@@ -11,7 +11,7 @@ from anovaspline import kernels
 from anovaspline.arrays import Floats, Ints
 from anovaspline.integrate.exact import order
 
-Scope = tuple[int, ...]
+type Scope = tuple[int, ...]
 _KEPT_CELLS = 1 << 16  # The odds held at one time when only the sum is wanted: 512 kB.
 # Cells of less probability than these are left out of a mean, and of a covariance. The first is
 # about the rounding error of 1.

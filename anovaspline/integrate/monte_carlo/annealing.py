@@ -78,7 +78,7 @@ class Annealing:
         found = confirm(self.field, θ, self.proposal, tolerance, self.rng)
         return found if found and abs(found.value - used.log_normalizer) <= slack else None
 
-    def moments(self, θ: Floats) -> "Guarded":
+    def moments(self, θ: Floats) -> Guarded:
         """Return the guarded moments at θ, from fresh runs."""
         gibbs, rng = self.gibbs, self.rng
         runs, state = next(gibbs.anneal(Path(self.proposal, θ), _ISLANDS, _PARTICLES, rng))
