@@ -43,7 +43,7 @@ class Pooled:
         self.empty = np.isnan(y)
         self.values, counts = self.values[~np.isnan(self.values)], counts[~np.isnan(self.values)]
         self.ranks = np.where(self.empty, -1, ranks)
-        self.shares = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
+        self.shares = (np.cumsum(counts) - counts / 2) / max(float(counts.sum()), 1)
         self.is_nominal = bool(codec.labels) and not getattr(codec.kind, "ordered", False)
 
     def _shown(self, y: float) -> str:

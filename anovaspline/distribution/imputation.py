@@ -41,7 +41,7 @@ def spreads(integrand: Integrand, rows: Observations, rng: np.random.Generator) 
     """
     space, unknown = integrand.space, np.isnan(rows.values)
     coupled = np.asarray(coupled_cells(space, unknown, integrand.sizes).any(axis=0))
-    chains_per_row = int(np.clip(_CHAINS / max(coupled.sum(), 1), *_CHAINS_PER_ROW))
+    chains_per_row = int(np.clip(_CHAINS / max(int(coupled.sum()), 1), *_CHAINS_PER_ROW))
     nodes = sum(len(space.axes[j].rule(k)) for j, k in integrand.sizes.items() if unknown[j].any())
     for some, copies, sweeps in ((~coupled, 1, 1), (coupled, chains_per_row, _AVERAGED_SWEEPS)):
         for block in blocks(int(some.sum()), min(_ROWS // copies, _CELLS // (nodes + 1) + 1)):

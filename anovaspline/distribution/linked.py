@@ -222,7 +222,7 @@ class Linked(Distribution):
                 listed, shares = ~np.isnan(values), cells.masses / cells.masses.sum()
                 yield Spread(j, own[listed], values[listed, None], np.ones((1, 1)))
                 yield Spread(j, own[~listed], cells.points[None], shares[None])
-        effective = np.clip(_EFFECTIVE_FOR_MEANS / max(tangled.sum(), 1), *_EFFECTIVE_FOR_MEAN)
+        effective = np.clip(_EFFECTIVE_FOR_MEANS / max(int(tangled.sum()), 1), *_EFFECTIVE_FOR_MEAN)
         for some in self.completer.refined(rows[tangled], rng, effective):
             own, shares = np.flatnonzero(tangled)[some.rows], some.shares
             for j, cells in enumerate(lacking[:, own]):

@@ -45,7 +45,7 @@ def group_statistics(
     each group's χ², of shape (groups, products). A product is adjusted for those before it.
     """
     _, groups = np.unique(groups, return_inverse=True)
-    count = groups.max() + 1
+    count = int(groups.max()) + 1
     places = unpacking(tuple(factor.values.shape[1] for factor in factors))[np.ix_(order, order)]
     U = S = V = fourth = np.zeros(1)
     for rows in blocks(len(groups)):

@@ -42,7 +42,7 @@ class Regressors:
         chosen: list[int] = []
         if (fit := regress(self.X[:0], y, self.w, rounds)) is None:
             return chosen
-        allowed, rivals = allowed.copy(), max(allowed.sum(), 1)
+        allowed, rivals = allowed.copy(), max(int(allowed.sum()), 1)
         least_scale = _STORED * fit.scale
         while allowed.any() and len(chosen) < _MOST_REGRESSORS and fit.scale > least_scale:
             if not (step := self._forward(y, fit, chosen, allowed, rivals, rounds)):
