@@ -96,7 +96,7 @@ def fit(
     progress
         By default a bar shows on a terminal or in a notebook after two seconds.
     integration
-        ``"exact"``, ``"monte-carlo"``, or ``"auto"`` for exact wherever that is affordable.
+        ``"exact"``, ``"monte-carlo"``, or ``"auto"`` for exact unless the terms are too dense.
 
     Examples
     --------

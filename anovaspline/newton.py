@@ -44,11 +44,6 @@ class Objective(ABC):
         """How far `value` may be too high, if it is only an estimate."""
         return 0.0
 
-    @property
-    def noise(self) -> float:
-        """The part of gᵀ H⁻¹ g that is due to error in g, if that is only an estimate."""
-        return 0.0
-
 
 @dataclass(frozen=True, eq=False)
 class Step[Concave: Objective]:
@@ -80,22 +75,23 @@ def maximise[Concave: Objective](
     """
     length = 1.0
     while True:
-        step, steps = _damped_step(objective, min(regrowth * length, 1)), steps - 1
+        step, steps = damped_step(objective, min(regrowth * length, 1)), steps - 1
         if (following := review(step)) is None or not step.length or not steps:
             return step
         objective, length = following, step.length
         del step  # It holds a factorised Hessian, which must go before the next is made.
 
 
-def _damped_step[Concave: Objective](start: Concave, length: float) -> Step[Concave]:
+def damped_step[Concave: Objective](
+    start: Concave, length: float = 1.0, cuts: int = _MAX_CUTS
+) -> Step[Concave]:
     """Shorten the Newton step until it satisfies Armijo's rule."""
     direction = start.direction()
     slope = float(start.gradient @ direction)
-    # Error in this gradient and in the last one both pass for a gain.
-    promise, value = slope - 2 * start.noise, start.value - start.slack
-    for _ in range(_MAX_CUTS):
+    value = start.value - start.slack
+    for _ in range(cuts):
         trial = start.at(start.θ + length * direction)
-        if trial.value >= value + _ARMIJO * length * promise - _ROUNDING * (1 + abs(value)):
+        if trial.value >= value + _ARMIJO * length * slope - _ROUNDING * (1 + abs(value)):
             return Step(start, direction, slope, length, trial)
-        length *= 0.5 if trial.value > value - _PLUNGE * length * promise else 0.25
+        length *= 0.5 if trial.value > value - _PLUNGE * length * slope else 0.25
     return Step(start, direction, slope, 0.0, start)

@@ -12,7 +12,7 @@ from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.notes import notes_on
 from anovaspline.anova.record import Diagnostics, Margin, Record
-from anovaspline.anova.regression import empirical_projections, fitted_projections
+from anovaspline.anova.regression import Projections
 from anovaspline.anova.wald import Wald, wald_tests
 from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
@@ -27,6 +27,7 @@ from anovaspline.links.system import Links
 from anovaspline.penalties.comparison import selection_table
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.objective import tree_for
 from anovaspline.solve.problem import Maximum
 from anovaspline.space.design import Subset
 from anovaspline.space.identifiability import is_identifiable
@@ -78,6 +79,7 @@ def assemble(fitted: Estimation) -> Record:
             mean_log_bases[j] = float(
                 completed.weights @ space.axes[j].log_base(completed.y[j]) / completed.n
             )
+    projections = Projections(maximum)
     record = Record(
         codecs=tuple(column.codec for column in columns),
         terms=terms,
@@ -104,8 +106,8 @@ def assemble(fitted: Estimation) -> Record:
             for j, column in enumerate(columns)
         ),
         decompositions={
-            "empirical": Decomposition.of(maximum, empirical_projections(maximum, centring)),
-            "fitted": Decomposition.of(maximum, fitted_projections(maximum, table.n)),
+            "empirical": Decomposition.of(maximum, projections.empirical(centring)),
+            "fitted": Decomposition.of(maximum, projections.fitted(table.n)),
         },
         coverage=Coverage.of(space.axes, terms, table, [column.rounding for column in columns]),
         dimensions=_dimensions(maximum, terms, columns),
@@ -176,7 +178,9 @@ def _conditional_importances(fitted: Estimation, tests: dict[Subset, Wald]) -> I
     sample = table.thinned(_IMPORTANCE_ROWS).sample
     given = Evidence.at(estimate.space, sample.y, state.plan.given, sample.weights)
     likelihood = ConditionalLikelihood(fitted.statistics, table.n, None, given)
-    mean = state.problem.integration.integrator(likelihood, estimate).moments(estimate.θ).mean
+    mean = (
+        tree_for(replace(state.problem, likelihood=likelihood), estimate).moments(estimate.θ).mean
+    )
     return Projector(estimate, mean, table.n, given).importances(tests)
 
 

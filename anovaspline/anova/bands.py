@@ -14,6 +14,9 @@ from anovaspline.anova.wald import supersets
 from anovaspline.arrays import Floats, blocks, inverse_root, row_products
 from anovaspline.space.design import Subset
 
+# The draws over all of a term's supersets, and the fewest for each. Many terms average out.
+_TERM_DRAWS, _FEWEST_DRAWS = 1 << 16, 1024
+
 
 def _centring_covariance(record: Record, term: Subset, measure: str) -> Floats:
     """Return the covariance that a component gains as its projections come from n rows.
@@ -23,9 +26,10 @@ def _centring_covariance(record: Record, term: Subset, measure: str) -> Floats:
     averaged over draws from the fit. The functions of groups are left out of every L, since their
     moves average out over the groups.
     """
-    space, parts, y = record.estimate.space, decomposition(record, measure), record.draws
+    space, parts = record.estimate.space, decomposition(record, measure)
     ungrouped = space.with_ranks({s: r for s, r in space.ranks.items() if not space.grouping(s)})
     terms = supersets(space.touching[term[0]], term)
+    y = record.draws[:, : max(_TERM_DRAWS // len(terms), _FEWEST_DRAWS)]
     features = space.features(y, {j for s in terms for j in s})
     handed = {
         s: np.zeros((y.shape[1], len(parts.covariances[s]))) for s in terms if s in ungrouped.ranks

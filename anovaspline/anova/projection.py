@@ -9,16 +9,19 @@ from anovaspline.anova.components import at_rows
 from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.record import Record
-from anovaspline.anova.regression import fitted_projections
+from anovaspline.anova.regression import Projections
 from anovaspline.anova.wald import wald_tests
+from anovaspline.data.sample import Sample
 from anovaspline.errors import TooLargeError
 from anovaspline.penalties.comparison import selection_table
-from anovaspline.solve.hessian import InverseHessian
-from anovaspline.solve.monte_carlo import MonteCarloIntegration
-from anovaspline.solve.problem import Maximum
+from anovaspline.solve.dense.integration import MonteCarloIntegration
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.problem import Maximum, Problem, TooCostly
 from anovaspline.space.design import Subset
 from anovaspline.terms import Terms
 from anovaspline.threads import serial_blas
+
+_ROUGH = 0.01  # Nats per row that a proposal may leave ungained.
 
 
 @serial_blas()
@@ -32,24 +35,25 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     kept = tuple(s for s in record.terms if s in terms)
     projector = Projector(fitted, record.mean, n)
     problem, start = projector.start([s for s in kept if s in fitted.space.ranks], fitted.sizes)
-    for integration in [problem.integration] + [MonteCarloIntegration(0)] * (
-        not start.space.grouped
-    ):
-        problem = replace(problem, integration=integration)
-        maximum = integration.conclude(problem, start, precise=False)
-        if isinstance(maximum, Maximum):
-            break
-    else:
-        raise TooLargeError("The projection is too sharp to integrate. Fit the fewer terms afresh.")
+    maximum = problem.integration.conclude(problem, start, precise=False)
+    if isinstance(maximum, TooCostly):
+        if start.space.grouped:
+            raise TooLargeError(
+                "The projection is too sharp to integrate. Fit the fewer terms afresh."
+            )
+        problem, start = _by_monte_carlo(record, projector, problem, start)
+        maximum = problem.integration.conclude(problem, start, precise=False)
+        assert isinstance(maximum, Maximum)
+    integration = problem.integration
     own_loglik = fitted.θ @ record.mean - record.log_normalizer
     divergence = max(float(own_loglik - maximum.loglik / n), 0.0)
 
     # Its uncertainty is that of a fit to the same rows, with the same smoothing.
     smoothing = {s: fitted.smoothing[s] for s in start.space.ranks}
     estimate = replace(maximum.estimate, smoothing=smoothing)
-    inverse_hessian = InverseHessian(maximum.moments.cliques(), n, estimate.precision)
-    maximum = replace(maximum, estimate=estimate, inverse_hessian=inverse_hessian)
-    under_fit = fitted_projections(maximum, n)
+    maximum = replace(maximum, estimate=estimate)
+    maximum = replace(maximum, inverse_hessian=integration.inverse_hessian(problem, maximum))
+    under_fit = Projections(maximum).fitted(n)
     # A grouped term keeps no projection under the sample, so the fit's stands in for it.
     empirical = under_fit | record.decompositions["empirical"].projections
     dimensions = {s: record.dimensions[s] for s in kept}
@@ -84,3 +88,20 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     )
     spreads = {s: float(φ.std()) for s, φ in at_rows(projected, record.draws).items()}
     return replace(projected, spreads=spreads), divergence
+
+
+def _by_monte_carlo(
+    record: Record, projector: Projector, problem: Problem, start: Estimate
+) -> tuple[Problem, Estimate]:
+    """Return a projection that no tree holds as a dense fit, with draws of the model for rows.
+
+    Its proposal is the projection on those of its terms that the model's own proposal has.
+    """
+    fitted, ones = record.estimate, np.ones(record.draws.shape[1])
+    terms = [
+        s for s in start.space.ranks if len(s) == 1 or fitted.space.block(fitted.proposal, s).any()
+    ]
+    sparse = problem.integration.improve(*projector.start(terms, fitted.sizes), _ROUGH * record.n)
+    θ = start.space.carry(sparse.estimate.θ, sparse.estimate.space) * isinstance(sparse, Maximum)
+    integration = MonteCarloIntegration(0, Sample(record.draws, ones, ones, ones))
+    return replace(problem, integration=integration), replace(start, θ=θ, proposal=θ)

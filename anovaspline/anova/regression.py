@@ -5,7 +5,8 @@ its proper subsets. Under a measure, the term's *projection* is A_s = E[L_s L_s�
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from anovaspline.axes.axis import Features
 from anovaspline.data.table import Table
 from anovaspline.solve.problem import Maximum
 from anovaspline.space.design import Subset
+from anovaspline.space.products import Products
 from anovaspline.space.space import Space
 from anovaspline.terms import subsets
 
@@ -59,18 +61,14 @@ def stiffness(space: Space, term: Subset) -> Floats:
     return np.concatenate(parts)
 
 
-def _sum_products(space: Space, terms: Iterable[Subset], y: Floats, weights: Floats) -> Floats:
+def _sum_products(products: Products, y: Floats, weights: Floats) -> Floats:
     """Return Σ_i w_i L_i [L_i, B_i]ᵀ for each term, flattened and end to end."""
-    total = np.zeros(1)
-    for rows in blocks(len(weights), 4096):
-        features, parts = space.features(y[:, rows]), [np.empty(0)]
-        for s in terms:
-            lower = lower_design(space, s, features)
-            weighted = (lower * weights[rows, None]).T
-            products = [weighted @ lower, weighted @ space.at_rows(s, features)]
-            parts.append(np.hstack(products).ravel())
-        total = total + np.concatenate(parts)
-    return total
+    space, columns = products.monomials.space, products.monomials.rows
+    parts = (
+        products.sums(space.features(y[:, rows], columns), weights[rows])
+        for rows in blocks(len(weights), 4096)
+    )
+    return sum(parts, np.zeros(1))
 
 
 def _sum_sparse_products(space: Space, term: Subset, y: Floats, weights: Floats) -> Any:
@@ -84,23 +82,13 @@ def _sum_sparse_products(space: Space, term: Subset, y: Floats, weights: Floats)
     )
 
 
-def _fitted_products(maximum: Maximum, term: Subset) -> Floats:
-    """Return E[L [L, B]ᵀ] under the fitted density."""
-    space, moments = maximum.estimate.space, maximum.moments
-    terms = [*lower_terms(space, term), term]
-    means = {t: moments.mean[None, space.slices[t]] for t in terms}
-    rows = [[means[r].T, *(moments.second_moment(r, t) for t in terms)] for r in terms[:-1]]
-    stack = sparse.block_array if space.grouping(term) else np.block
-    return stack([[np.ones((1, 1)), *means.values()], *rows]) if rows else np.c_[1, means[term]]
-
-
-def _regress(products: Floats, penalty: Floats) -> Floats:
-    """Return (E[L Lᵀ] + diag penalty)⁻¹ E[L Bᵀ], from the `products` E[L [L, B]ᵀ]."""
-    gram, cross = np.hsplit(products, [len(products)])
-    gram = gram + np.diag(penalty)
-    unit = 1 / np.sqrt(np.maximum(np.diag(gram), 1e-300))[:, None]
-    gram = gram * unit * unit.T + 1e-13 * np.eye(len(gram))
-    return unit * np.linalg.solve(gram, cross * unit)
+def _regress(products: Floats, penalties: Floats) -> Floats:
+    """Return (E[L Lᵀ] + diag penalty)⁻¹ E[L Bᵀ], for each of a stack of `products` E[L [L, B]ᵀ]."""
+    gram, cross = np.dsplit(products, [penalties.shape[1]])
+    identity = np.eye(penalties.shape[1])
+    gram = gram + penalties[:, None] * identity
+    unit = 1 / np.sqrt(np.maximum(np.linalg.diagonal(gram), 1e-300))[:, :, None]
+    return unit * np.linalg.solve(gram * unit * unit.mT + 1e-13 * identity, cross * unit)
 
 
 def _regress_in_groups(maximum: Maximum, term: Subset, products: Any, n: float) -> Projection:
@@ -127,29 +115,42 @@ def _regress_in_groups(maximum: Maximum, term: Subset, products: Any, n: float) 
     )
 
 
-def fitted_projections(maximum: Maximum, n: float) -> dict[Subset, Projection]:
-    """Return each term's projection A_s under the fitted density."""
-    space, projections = maximum.estimate.space, {}
-    for s in space.ranks:
-        products = _fitted_products(maximum, s)
-        if space.grouping(s):
-            projections[s] = _regress_in_groups(maximum, s, products, n)
-        else:
-            projections[s] = _regress(products, stiffness(space, s) / n)
-    return projections
+class Projections:
+    """Each term's projection A_s at a maximum, under either measure."""
 
+    def __init__(self, maximum: Maximum) -> None:
+        self.maximum, self.space = maximum, maximum.estimate.space
+        self._sets = {s: [*lower_terms(self.space, s), s] for s in self.space.ranks}
+        fitted = maximum.moments.products([*self._sets.values()])
+        self._fitted = dict(zip(self._sets, fitted, strict=True))
+        self._stiffness = {s: stiffness(self.space, s) for s in self._sets}
 
-def empirical_projections(maximum: Maximum, table: Table) -> dict[Subset, Projection]:
-    """Return each term's projection A_s under the sample, which is Stone's measure."""
-    space, projections, start = maximum.estimate.space, {}, 0
-    ungrouped = [s for s in space.ranks if not space.grouping(s)]
-    sums = table.total(partial(_sum_products, space, ungrouped)) / table.n
-    for s in ungrouped:
-        fitted = _fitted_products(maximum, s)
-        empirical = sums[start : start + fitted.size].reshape(fitted.shape)
-        projections[s] = _regress(empirical + _TIE_BREAK * fitted, stiffness(space, s) / table.n)
-        start += fitted.size
-    for s in space.grouped:
-        products = table.total(partial(_sum_sparse_products, space, s)) / table.n
-        projections[s] = _regress_in_groups(maximum, s, products, table.n)
-    return projections
+    def _from(self, products: Mapping[Subset, Any], n: float) -> dict[Subset, Projection]:
+        """Terms whose products have one shape are solved together."""
+        projections, alike = {}, defaultdict(list)
+        for s, own in products.items():
+            if self.space.grouping(s):
+                projections[s] = _regress_in_groups(self.maximum, s, own, n)
+            else:
+                alike[own.shape].append(s)
+        for terms in alike.values():
+            stacked = np.array([products[s] for s in terms])
+            penalties = np.array([self._stiffness[s] for s in terms]) / n
+            projections.update(zip(terms, _regress(stacked, penalties), strict=True))
+        return projections
+
+    def fitted(self, n: float) -> dict[Subset, Projection]:
+        """Return those under the fitted density."""
+        return self._from(self._fitted, n)
+
+    def empirical(self, table: Table) -> dict[Subset, Projection]:
+        """Return those under the sample, which is Stone's measure."""
+        space, products = self.space, {}
+        ungrouped = [s for s in space.ranks if not space.grouping(s)]
+        summed = Products(space, [self._sets[s] for s in ungrouped])
+        means = summed.split(table.total(partial(_sum_products, summed)) / table.n)
+        for s, own in zip(ungrouped, means, strict=True):
+            products[s] = own + _TIE_BREAK * self._fitted[s]
+        for s in space.grouped:
+            products[s] = table.total(partial(_sum_sparse_products, space, s)) / table.n
+        return self._from(products, table.n)

@@ -86,6 +86,16 @@ class NominalAxis(Axis):
     def runs(self, y: Floats) -> tuple[Ints, Floats]:
         return np.maximum(self.atom_index(y) + bool(self.pool), 0), np.ones((len(y), 1))
 
+    def features(self, y: Floats, ranks: tuple[int, int] | None = None) -> Features:
+        levels, (j, k), (main, interaction) = (
+            self.runs(y)[0],
+            ranks or (None, None),
+            self.eigenbases,
+        )
+        return main.coefficients[:, :j].take(levels, 0), interaction.coefficients[:, :k].take(
+            levels, 0
+        )
+
     def starting_rank(self, order: int, wanted: int) -> int:
         return self.size - 1 if order == 1 else min(self.size - 1, _CONTRASTS_PER_FUNCTION * wanted)
 

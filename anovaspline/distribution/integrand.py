@@ -13,7 +13,6 @@ from anovaspline.integrate.exact.integrator import MAX_CELLS, Exact
 from anovaspline.integrate.exact.tree import Scope
 from anovaspline.integrate.field import Evidence, Field
 from anovaspline.integrate.monte_carlo import marginals
-from anovaspline.integrate.monte_carlo.gibbs import Path
 from anovaspline.space.design import Design, Subset
 from anovaspline.space.space import Space
 from anovaspline.threads import in_threads
@@ -47,15 +46,15 @@ class Integrand:
         The size of the rule that the fit used for each modelled column.
     log_normalizer
         C, the log integral over all of them, or its average over the rows if others are given.
-    path
-        The way from the proposal to the model, along which Monte Carlo runs anneal.
+    proposal
+        The coefficients of the model from which Monte Carlo runs start.
     """
 
     space: Space
     θ: Floats
     sizes: dict[int, int]
     log_normalizer: float
-    path: Path
+    proposal: Floats
     limits: TreeLimits
 
     @cached_property
@@ -170,10 +169,22 @@ class Integrand:
             field = Field(self.space, self.finest(observed, 1e3) or {}, self._particles)
             return marginals.log_marginal(field, self.θ, y) + self.log_normalizer
         fields = (self.field(y[:, rows], sizes) for rows in blocks(y.shape[1], _ANNEALED_ROWS))
-        return np.concatenate([marginals.log_sums(field, self.path) for field in fields])
+        return np.concatenate(
+            [marginals.log_sums(field, self.θ, self.proposal) for field in fields]
+        )
+
+    def averaged(self, columns: Sequence[int], cells: float) -> tuple[Field, Floats]:
+        """Return a field over a few columns of a joint fit, and the probabilities of its nodes.
+
+        They are the mean of the exact conditional ones given draws of the other columns, on rules
+        with about so many cells.
+        """
+        sizes = self.finest(columns, cells) or {j: self.sizes[j] for j in columns}
+        field = Field(self.space, sizes, self._particles)
+        return field, marginals.mean_conditional(field, self.θ)
 
     @cached_property
     def _particles(self) -> Evidence:
         field, count = Field(self.space, self.sizes), marginals.PARTICLES
-        nodes = marginals.draw(field, self.path, count, np.random.default_rng(0))
+        nodes = marginals.draw(field, self.θ, self.proposal, count, np.random.default_rng(0))
         return Evidence(field.at_nodes(nodes), np.full(count, 1 / count))

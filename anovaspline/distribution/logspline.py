@@ -13,13 +13,14 @@ from anovaspline.distribution.integrand import EXACT_LIMITS, Integrand, TreeLimi
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.integrate.exact.rowwise import RowSums
 from anovaspline.integrate.field import ROW
-from anovaspline.integrate.monte_carlo.gibbs import Path
 from anovaspline.kernels import normalise
 from anovaspline.solve.estimate import Estimate
 
 # A functional uses the finest rules within so many cells, which take about 20 ms. A probability
 # has fewer, since it needs a tree for each row.
 _CELLS, _CELLS_PER_ROW = 8e6, 5e5
+_AVERAGED_CELLS = 2000  # For each draw, where there is no tree.
+_ENTROPY_DRAWS = 16_384  # Its error is then a few hundredths of the spread of log f.
 _MOST_KEPT = 5  # A joint table of more columns than this is too coarse to be of use.
 
 
@@ -35,10 +36,8 @@ class LogSpline(Distribution):
         cls, estimate: Estimate, log_normalizer: float, limits: TreeLimits = EXACT_LIMITS
     ) -> LogSpline:
         """Return the density that an estimate describes."""
-        path = Path(estimate.proposal, estimate.θ)
-        return cls(
-            Integrand(estimate.space, estimate.θ, estimate.sizes, log_normalizer, path, limits)
-        )
+        space, θ, sizes = estimate.space, estimate.θ, estimate.sizes
+        return cls(Integrand(space, θ, sizes, log_normalizer, estimate.proposal, limits))
 
     def log_integral(self, rows: Observations) -> Floats:
         return self.integrand.log_integral(rows)
@@ -92,13 +91,24 @@ class LogSpline(Distribution):
         if len(columns) == len(row.unknown) and (exact := self._tree(row)):
             moments = exact.moments(self.integrand.θ)
             return float(self.integrand.θ @ moments.mean - moments.log_normalizer)
-        if len(columns) > _MOST_KEPT or not (joint := self.on_nodes(row, columns)):
+        joint = self.on_nodes(row, columns) if len(columns) <= _MOST_KEPT else None
+        if not joint and len(columns) <= 2 and len(row.unknown) == len(self.axes):
+            field, p = self.integrand.averaged(columns, _AVERAGED_CELLS)
+            joint = [*field.rules.values()], p
+        if not joint:
             return super().divergence(row, columns)
         rules, p = joint
         total = float(np.sum(p * np.log(p)))
         for k, rule in enumerate(rules):
             total -= np.moveaxis(p, k, 0).reshape(len(rule), -1).sum(axis=1) @ np.log(rule.masses)
         return total
+
+    def entropy(self, row: Observations, columns: Sequence[int]) -> float:
+        """Without a tree, one set of draws serves for all the columns."""
+        if len(columns) < len(row.unknown) or self._tree(row):
+            return super().entropy(row, columns)
+        rows = Observations(self.draws(row, _ENTROPY_DRAWS))
+        return float(self.log_integral(row)[0] - self.log_integral(rows).mean())
 
     def probability(self, rows: Observations) -> Floats:
         """Each node counts with the share of its mass that lies in the interval."""

@@ -19,6 +19,7 @@ _CELLS_PER_NODE = 12  # Of the fit's own rule, which already resolves the densit
 # The fewest cells for rows that differ, and for a distribution by itself, and the most.
 _FEWEST, _FEWEST_ALONE, _MOST = 512, 4096, 8192
 _SKETCH_CELLS = 4e6  # Of junction tree, for all the marginals of a figure.
+_SKETCH_NODES = 64  # For each of them, where there is no tree.
 _UNRESOLVED = 1e-12  # A junction tree's marginals are not accurate below this.
 
 
@@ -66,17 +67,20 @@ def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floa
 
 
 def sketched_marginals(integrand: Integrand) -> list[Marginal]:
-    """Return every column's marginal, well enough to draw, from one pass over a joint tree."""
-    nothing = Observations.empty(len(integrand.sizes))
+    """Return every column's marginal, well enough to draw, from one joint tree or set of draws."""
+    nothing, marginals = Observations.empty(len(integrand.sizes)), []
     if (sizes := integrand.finest(nothing.unknown, _SKETCH_CELLS)) is None:
-        return [marginal(integrand, j, nothing, alone=True) for j in integrand.sizes]
-    exact = Exact(integrand.field(nothing.values, sizes), np.inf)
-    probabilities, marginals = exact.moments(integrand.θ).calibration.marginals, []
-    for j, rule in exact.field.rules.items():
+        averaged = ((j, *integrand.averaged([j], _SKETCH_NODES)) for j in integrand.sizes)
+        on_nodes = [(j, field.rules[j], p) for j, field, p in averaged]
+    else:
+        exact = Exact(integrand.field(nothing.values, sizes), np.inf)
+        flat = exact.moments(integrand.θ).calibration.marginals
+        on_nodes = [(j, rule, flat[exact.tree.slots[j,]]) for j, rule in exact.field.rules.items()]
+    for j, rule, probabilities in on_nodes:
         axis, diffuse = integrand.space.axes[j], len(rule.positions)
         cells = _cells(axis, integrand.sizes[j], _FEWEST)
         # Where the base measure is all but empty too, the ratio of two roundings would be wild.
-        fitted, base = np.maximum([probabilities[exact.tree.slots[j,]], rule.masses], _UNRESOLVED)
+        fitted, base = np.maximum([probabilities, rule.masses], _UNRESOLVED)
         at_nodes, ratios = np.log(fitted / base), np.empty(len(cells.points))
         ratios[cells.is_atom] = at_nodes[diffuse:]
         if diffuse:

@@ -66,7 +66,7 @@ def draw(
                 calibration = Exact(field, np.inf).moments(integrand.θ).calibration
                 nodes = calibration.draw({ROW: owners}, len(owners), rng)
             else:
-                nodes = marginals.draw(field, integrand.path, repeats, rng)
+                nodes = marginals.draw(field, integrand.θ, integrand.proposal, repeats, rng)
             places = (rows[part, None] * repeats + np.arange(repeats)).ravel()
             drawn[np.ix_(missing, places)] = _off_the_grid(integrand, field, nodes, rng)
     return drawn

@@ -86,14 +86,6 @@ class Moments(Protocol):
         """C(θ)."""
 
     @property
-    def error(self) -> float:
-        """The standard error of `log_normalizer`, which is 0 if it is exact."""
-
-    @property
-    def noise(self) -> Floats | None:
-        """A vector distributed like the error of `mean`, unless that is exact."""
-
-    @property
     def mean(self) -> Floats:
         """E[B]."""
 
@@ -103,10 +95,11 @@ class Moments(Protocol):
     def product(self, v: Floats) -> Floats:
         """Return Cov[B] v."""
 
-    def second_moment(self, s: Subset, t: Subset) -> Floats:
-        """Return E[B_s B_tᵀ] for two terms that lie in one term of the space.
+    def products(self, sets: Sequence[Sequence[Subset]]) -> list[Floats]:
+        """Return E[L [L, B]ᵀ] for each of some sets of terms, whose last holds all its others.
 
-        It is a sparse matrix if either term is grouped.
+        B is the functions of that term, and L is the constant and those of the others. It is a
+        sparse matrix if the term is grouped.
         """
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:
@@ -114,27 +107,11 @@ class Moments(Protocol):
 
 
 class Integrator(Protocol):
-    """A way of integrating one field, which knows its own cost and can check its own result."""
+    """A way of integrating one field."""
 
     @property
     def field(self) -> Field:
         """What is integrated."""
 
-    @property
-    def affordable(self) -> bool:
-        """Whether its cost is within the limit that it was given. If not, it must not be used."""
-
-    @property
-    def widest(self) -> int:
-        """The number of coefficients in the largest block of the Hessian."""
-
     def moments(self, θ: Floats) -> Moments:
         """Return the moments at θ."""
-
-    def confirm(
-        self, θ: Floats, used: Moments, tolerance: float, slack: float
-    ) -> Normalizer | None:
-        """Find C afresh on finer quadrature rules, to within `tolerance` nats.
-
-        Return `None` if that fails, or if the moments that the fit `used` were off by over `slack`.
-        """

@@ -29,15 +29,20 @@ class RuleCheck:
     """
 
     def __init__(
-        self, field: Field, θ: Floats, moments: Moments, probes: Mapping[int, Features]
+        self,
+        field: Field,
+        θ: Floats,
+        moments: Moments,
+        probes: Mapping[int, Features],
+        draws: int = _PROBES,
     ) -> None:
-        self.space = field.space
-        drawn = field.at_nodes(moments.draw(_PROBES, np.random.default_rng(0)))
+        self.space, self.draws = field.space, draws
+        drawn = field.at_nodes(moments.draw(draws, np.random.default_rng(0)))
         G = {j: features[1] for j, features in drawn.items()}
         for j, (_, observed) in probes.items():
             stack = sparse.vstack if sparse.issparse(observed) else np.concatenate
             G[j] = stack([G[j], first_columns(observed, G[j].shape[1])])
-        rows = _PROBES * (1 + bool(probes))
+        rows = draws + _PROBES * bool(probes)
         self._conditional = cache(lambda j: FullConditional.of(field.space, θ, j, G, rows))
 
     def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
@@ -49,6 +54,20 @@ class RuleCheck:
                 coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
                 errors[j] = float(np.abs(coarse - fine).mean())
         return errors
+
+    def missed(self, sizes: Mapping[int, int]) -> float:
+        """Return about the nats by which finer rules would change C.
+
+        A finer rule for one column multiplies exp C by the mean, over draws of the model, of the
+        ratio between the two normalisers of its conditional.
+        """
+        total = 0.0
+        for j, finer in self.space.finer(sizes, _FINER).items():
+            if finer != sizes[j]:
+                axis, conditional = self.space.axes[j], self._conditional(j)
+                coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
+                total += np.log(np.exp(fine - coarse)[: self.draws].mean())
+        return total
 
 
 def probes_of(axes: Sequence[Axis], sample: Sample) -> dict[int, Features]:

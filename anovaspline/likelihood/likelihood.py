@@ -31,6 +31,10 @@ class Gaps:
     noise: Floats | None
     shares: Floats
 
+    def observed(self, edfs: Floats) -> Floats:
+        """Return what is left of the complete rows' edf, each of which is h / (h + s)."""
+        return self.shares * edfs / (1 - (1 - self.shares) * edfs)
+
 
 @dataclass(frozen=True, eq=False)
 class Expansion:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.collections import LineCollection
 from scipy.sparse import csgraph
 
 from anovaspline.plot import style
@@ -50,11 +51,14 @@ def draw_graph(columns: Sequence[str], pairs: pd.DataFrame) -> Page:
         ax.annotate("", places[target], places[source], arrowprops=arrow)
     edges = edges[~linked]
     top = max(edges["importance"].max(), 1e-9) if len(edges) else 1.0
-    for source, target, importance in edges[::-1].itertuples(index=False):
-        strength = math.sqrt(importance / top)
-        x, y = np.c_[places[source], places[target]]
-        width, opacity = 0.5 + 6 * strength, 0.25 + 0.65 * strength
-        ax.plot(x, y, color=FIT, lw=width, alpha=opacity, solid_capstyle="round")
+    weakest_first = edges[::-1].itertuples(index=False)
+    lines = [(places[source], places[target]) for source, target, _ in weakest_first]
+    strengths = np.sqrt(edges["importance"].to_numpy(float)[::-1] / top)
+    if lines:
+        widths, opacities = 0.5 + 6 * strengths, 0.25 + 0.65 * strengths
+        ax.add_collection(
+            LineCollection(lines, colors=FIT, linewidths=widths, alpha=opacities, capstyle="round")
+        )
     for name, angle in zip(order, angles, strict=True):
         ax.plot(*places[name], "o", color=INK, mec="white", ms=9)
         x, y = 1.08 * places[name]

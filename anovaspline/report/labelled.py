@@ -1,7 +1,7 @@
 """Components as xarray objects."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +32,11 @@ def _wrapped(record: Record, grid: Mapping[int, Floats]) -> dict[int, Floats]:
     return {j: record.codecs[j].wrap(y) for j, y in grid.items()}
 
 
-def dataset(record: Record, grid: Any, measure: str) -> xr.Dataset:
-    """Return every component on one grid."""
-    terms = components.shown_terms(record)
+def dataset(
+    record: Record, grid: Any, measure: str, terms: Sequence[Subset] | None = None
+) -> xr.Dataset:
+    """Return the components of some terms, or of all, on one grid."""
+    terms = terms or components.shown_terms(record)
     shown = make_grid(record, terms, grid)
     points = _wrapped(record, shown)
     variables: dict[str, Any] = {label(()): components.constant(record, measure)}

@@ -22,7 +22,7 @@ _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
 _WITH_RESIDUALS = 2
 _WITH_TRIPLES = 1.25  # Triples come last, when the pairs may have taken all the room.
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
-MONTE_CARLO_DIMENSION = 2000  # The covariance of more would need more particles than a run has.
+MONTE_CARLO_DIMENSION = 2000  # Ranks grow up to this. A step of a dense fit costs in proportion.
 
 
 class Budget:

@@ -67,7 +67,7 @@ def _prices(
     Hochberg's (1995) control of the false discovery rate.
     """
     rivals: float = math.comb(len(state.plan.names), len(term)) * len(RANKS[len(term)])
-    rivals /= 1 + sum(len(s) == len(term) and s != term for s in present)
+    rivals /= 1 + [*map(len, present)].count(len(term)) - (term in present)
     log_count = np.full(len(dimensions), math.log(tests * max(rivals, 1)))
     candidates = Candidates("terms", state.problem.n, gains, dimensions, dimensions + 1, log_count)
     return price(state.plan.penalty, candidates)

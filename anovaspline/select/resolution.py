@@ -12,9 +12,7 @@ from anovaspline.space.space import Ranks, Space
 
 # By the order of a term. They are low, because a rank can grow but never shrinks.
 _FIRST_RANK = {1: 6, 2: 4, 3: 3}
-# What Monte Carlo may start with, as a share of its limit, after cutting the interactions' ranks by
-# 0, 1 and 2. The first leave room to grow. A rank of 1 loses so much that the last is lenient.
-_DENSE_SHARES = (0.6, 0.6, 1.2)
+_LENIENCE = 3  # A dense fit may start with this multiple of its limit before it pools any levels.
 _GROWTH = 0.5  # Of a rank in one round.
 _WORTH = 0.4  # Nats that the roughest slice of a term must gain for the term to grow,
 _WORTH_PER_ROW = 1e-3  # and nats per row that the growth of an interaction must promise.
@@ -27,12 +25,20 @@ def starting_ranks(space: Space, terms: Iterable[Subset], least: int = 0) -> dic
 
 
 def dense_ranks(space: Space, terms: Sequence[Subset]) -> dict[Subset, Ranks]:
-    """Return starting ranks that are low enough for a Monte Carlo fit of all the terms."""
-    for cut, share in enumerate([*_DENSE_SHARES, math.inf]):
+    """Return starting ranks that are low enough for a Monte Carlo fit of all the terms.
+
+    The interactions first get fewer smooth functions. If that is not enough, they also give up the
+    functions of their rarer levels and atoms.
+    """
+    for cut in range(_FIRST_RANK[2]):
         wanted = {order: max(rank - cut * (order > 1), 1) for order, rank in _FIRST_RANK.items()}
         ranks = {s: space.starting_ranks(s, wanted.get(len(s), 1)) for s in terms}
-        if sum(map(math.prod, ranks.values())) <= share * MONTE_CARLO_DIMENSION:
+        if sum(map(math.prod, ranks.values())) <= MONTE_CARLO_DIMENSION:
+            return ranks
+    while sum(map(math.prod, ranks.values())) > _LENIENCE * MONTE_CARLO_DIMENSION:
+        if (most := max(max(ranks[s]) for s in terms if len(s) > 1) - 1) == 0:
             break
+        ranks |= {s: tuple(min(k, most) for k in ranks[s]) for s in terms if len(s) > 1}
     return ranks
 
 

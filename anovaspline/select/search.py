@@ -13,53 +13,121 @@ from anovaspline.errors import ConvergenceError, TooLargeError
 from anovaspline.integrate.exact.integrator import MAX_CELLS
 from anovaspline.integrate.rules import probes_of
 from anovaspline.penalties.builtin import Castellan
-from anovaspline.select import moves, resolution
+from anovaspline.select import dense, moves, resolution
 from anovaspline.select.budget import searching_cells
+from anovaspline.select.foresight import will_outgrow
 from anovaspline.select.retreat import retreat
 from anovaspline.select.state import State
+from anovaspline.solve.dense.integration import MonteCarloIntegration
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.exact import JunctionTreeIntegration
-from anovaspline.solve.maximise import maximise
-from anovaspline.solve.monte_carlo import MonteCarloIntegration
-from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly, check_dimension
+from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
-_SETTLED = 0.01  # Nats per row and column: a round's fit, and the search, stop below this gain.
+# Nats per row and column: a round's fit, and the search, stop below this gain. The search counts no
+# more than so many columns, or a wide table would stop with whole nats to gain.
+_SETTLED, _COUNTED_COLUMNS = 0.01, 10
+_ROUNDS = 10
 _PAIR_ROUNDS = 2  # Triples wait so long, because a missing pair looks like one.
+# A search yields to a dense one only after so many. Annealing from a mere forest is slower, and can
+# misjudge a small cluster's mass by a factor of two.
+_SURE_ROUNDS = 3
+# A proposal need only hold the ridges and the clusters. It has so many rounds, and this share of a
+# search's work.
+_PROPOSAL_ROUNDS, _PROPOSAL_EFFORT = 5, 0.3
+# Refused terms that are worth so many nats per row justify a dense fit, which takes a few times as
+# long and has an error of about 0.02 in C.
+_CLEARLY = 0.15
+_WORTH_IT = 0.05  # A first dense round that gains less is given up, for the exact model.
 
 
 def search(state: State, sample: Sample) -> State:
-    """Go through the rounds, from an estimate that has the included terms."""
+    """Go through the rounds, from an estimate that has the included terms.
+
+    They are exact for as long as that suits the table, and then dense.
+    """
+    plan, sparse = state.plan, None
+    if state.problem.integration.is_exact:
+        free = plan.max_order > 1 and plan.integration == "auto" and not plan.given
+        state, outgrown = _exact_rounds(state, sample, _ROUNDS, yields=free)
+        if not outgrown:
+            return state
+    if state.problem.integration.is_exact:
+        sparse, state = _made_dense(state, sample)
+    state = dense.one_round(state, sample, triples=False)
+    if (
+        sparse
+        and state.path[-1].criterion - sparse.path[-1].criterion < _WORTH_IT * state.problem.n
+    ):
+        return sparse
+    return dense.one_round(state, sample, triples=True) if plan.max_order > 1 else state
+
+
+def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tuple[State, bool]:
+    """Search among the models that have a small junction tree.
+
+    If the search `yields` to a dense one, also tell whether it should, as soon as that is plain.
+    """
     order = min(state.plan.max_order, len(state.plan.names))
     growing, k = True, 0
     while True:
-        integration = state.problem.integration
         state, maximum = persist(state, sample, _rough_fit)
-        if state.problem.integration != integration:  # The fit began again, and so do its rounds.
-            growing, k = True, 0
+        if not state.problem.integration.is_exact:
+            return state.after(maximum), True
         state, residuals = moves.pruned(
             state.after(maximum), maximum, state.problem.likelihood.completed(sample)
         )
         ranks, problem, estimate = state.estimate.space.ranks, state.problem, state.estimate
+        if (
+            yields
+            and k >= _SURE_ROUNDS
+            and not _pooled_worth(state)
+            and will_outgrow(state, residuals)
+        ):
+            return state, True
         if growing:
             if order > 1:
                 state, ranks = moves.extended(state, residuals, order > 2 and k >= _PAIR_ROUNDS)
             ranks = resolution.grown(maximum, ranks, state.budget(ranks), problem.n)
-            enough = len(estimate.sizes) * estimate.worth(_SETTLED, problem.n)
+            columns = min(len(estimate.sizes), _COUNTED_COLUMNS)
+            enough = columns * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         state = state.with_ranks(ranks)
         unchanged = ranks == maximum.estimate.space.ranks and (order < 3 or k >= _PAIR_ROUNDS)
         k += 1
-        if unchanged or k >= problem.integration.rounds:
-            return moves.reassessed(state, residuals)
+        if unchanged or k >= rounds:
+            state = moves.reassessed(state, residuals)
+            return state, yields and state.shortfall > _CLEARLY + _pooled_worth(state)
         del residuals, maximum  # They hold the largest arrays of a fit.
+
+
+def _pooled_worth(state: State) -> float:
+    """Return the nats per row of the grouped interactions, which a dense fit may lose."""
+    grouped = (s for s in state.estimate.space.grouped if len(s) > 1)
+    return sum(max(state.gains.get(s, 0.0), 0) for s in grouped) / state.problem.n
+
+
+def _made_dense(sparse: State, sample: Sample) -> tuple[State, State]:
+    """Return the end of an exact search, fitted, and the start of a dense search from there."""
+    sparse = _fitted(sparse, sample)
+    if not (space := sparse.estimate.space).grouped:
+        return sparse, _as_proposal(sparse, sample)
+    stated = {s: ranks for s, ranks in space.ranks.items() if s in sparse.plan.include}
+    return sparse, by_monte_carlo(sparse.with_ranks(stated), sample)
+
+
+def _fitted(state: State, sample: Sample) -> State:
+    """Return the state with its last round's moves fitted, if it made any."""
+    if state.estimate is state.before:
+        return state
+    state, maximum = persist(state, sample, _rough_fit)
+    return state.after(maximum)
 
 
 def _last_gain(state: State) -> float:
     """Return the nats by which the last round improved Akaike's criterion."""
-    before, after = (reached.loglik - reached.dimension for reached in state.path[-2:])
-    return after - before
+    return state.path[-1].criterion - state.path[-2].criterion
 
 
 def thrifty(state: State) -> Problem:
@@ -70,15 +138,14 @@ def thrifty(state: State) -> Problem:
     problem, plan = state.problem, state.plan
     if plan.max_order == 1 or plan.given or any(len(s) > 1 for s in plan.include):
         return problem
-    cells = searching_cells(len(state.estimate.sizes))
-    return replace(problem, integration=problem.integration.within(cells))
+    return replace(problem, cells=searching_cells(len(state.estimate.sizes)))
 
 
 def _rough_fit(state: State) -> Outcome:
     """Fit well enough to judge the next move by."""
     problem, estimate = thrifty(state), state.estimate
     tolerance = len(estimate.sizes) * max(estimate.worth(_SETTLED, problem.n), 1)
-    return maximise(problem, estimate, tolerance, problem.integration.steps)
+    return problem.integration.improve(problem, estimate, tolerance)
 
 
 def persist(
@@ -107,34 +174,39 @@ def persist(
 def by_monte_carlo(state: State, sample: Sample) -> State:
     """Start the same terms afresh by Monte Carlo.
 
-    The proposal is the best model among their pairs that has a small junction tree.
+    The proposal is a good model with a small junction tree, among the pairs that the plan allows.
     """
-    terms, plan = list(state.estimate.space.ranks), state.plan
-    # Monte Carlo keeps a dense Hessian, which has no room for every level's own coefficients.
+    terms, plan, problem = list(state.estimate.space.ranks), state.plan, state.problem
+    # A dense fit has no room for every level's own coefficients.
     space = Space(tuple(axis.ungrouped() for axis in state.estimate.space.axes), {})
-    state = replace(
-        state,
-        problem=replace(
-            state.problem, probes=probes_of(space.axes, state.problem.likelihood.completed(sample))
-        ),
-    )
-    ranks = resolution.dense_ranks(space, terms)
-    check_dimension(space.with_ranks(ranks).dimension)
+    dense.check_size(ranks := resolution.dense_ranks(space, terms))
     mains: dict[Subset, Ranks] = {s: ranks[s] for s in terms if len(s) == 1}
     absent = set(combinations(range(len(space.axes)), 2)) - set(terms)
+    probes = probes_of(space.axes, problem.likelihood.completed(sample))
     sparse = State(
         replace(
             plan,
             include=list(mains),
-            exclude=absent,
+            exclude=plan.exclude if plan.max_order > 1 else absent,
             max_order=2,
-            penalty=Castellan(),
+            penalty=plan.penalty if plan.max_order > 1 else Castellan(),
             integration="exact",
+            effort=_PROPOSAL_EFFORT,
         ),
-        replace(state.problem, integration=JunctionTreeIntegration()),
+        replace(problem, integration=JunctionTreeIntegration(), probes=probes),
         Estimate.empty(space.axes, plan.modelled),
     )
-    proposal = persist(search(sparse.with_ranks(mains), sample), sample, _rough_fit)[1].estimate
-    problem = replace(state.problem, integration=MonteCarloIntegration(plan.seed))
-    start = replace(state, problem=problem, estimate=replace(proposal, proposal=proposal.θ))
-    return start.with_ranks(ranks | proposal.space.ranks)
+    sparse, _ = _exact_rounds(sparse.with_ranks(mains), sample, _PROPOSAL_ROUNDS, yields=True)
+    proposed = _as_proposal(_fitted(sparse, sample), sample)
+    state = replace(state, problem=proposed.problem, estimate=proposed.estimate)
+    for s, shape in proposed.estimate.space.ranks.items():
+        ranks[s] = tuple(map(max, shape, ranks.get(s, shape), strict=True))
+    return state.with_ranks(ranks)
+
+
+def _as_proposal(state: State, sample: Sample) -> State:
+    """Return the state whose exact estimate is the proposal of a dense fit."""
+    problem = replace(state.problem, integration=MonteCarloIntegration(state.plan.seed, sample))
+    return replace(
+        state, problem=problem, estimate=replace(state.estimate, proposal=state.estimate.θ)
+    )

@@ -23,7 +23,7 @@ class Plan:
     The terms of `include` are always present. If `max_order` is above 1, a search adds others up
     to that order, but none of `exclude`. `left_out` gives the reason for each of the table's
     columns that was dropped from the plan, and `layout` lists those with the others, in the table's
-    order.
+    order. A search may do the share `effort` of its usual work.
     """
 
     names: Sequence[str]
@@ -38,6 +38,7 @@ class Plan:
     left_out: Mapping[str, str] = field(default_factory=dict)
     layout: Sequence[str] = ()
     has_residuals: bool = False
+    effort: float = 1.0
 
     def without(self, reasons: Mapping[str, str]) -> Plan:
         """Return the plan without the columns for which there are `reasons`."""
@@ -92,6 +93,11 @@ class Round:
     penalty: float
     steps: int
     work: float
+
+    @property
+    def criterion(self) -> float:
+        """Akaike's, in nats and the greater the better."""
+        return self.loglik - self.dimension
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +155,7 @@ class State:
         problem, estimate = self.problem, self.estimate
         gaps = isinstance(problem.likelihood, IncompleteLikelihood)
         most = affordable_step(self.path[-1].work, problem.n, len(self.plan.names), gaps)
+        most *= self.plan.effort
         return Budget(problem, estimate, ranks, most if len(self.path) > 1 else math.inf)
 
     def with_patience(self) -> State:

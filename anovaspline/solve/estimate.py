@@ -24,6 +24,8 @@ _FLOOR = 1e-14
 _FIRST_SMOOTHING = (1e-4, 6e-3, 2e-4)
 # Two grouping columns have few rows in each cell, so their effects start with a spread near 1.
 _FIRST_CROSSED_SMOOTHING = 0.1
+# In a dense model, the noise of many rough terms would add up to modes where there are no data.
+_FIRST_DENSE_SMOOTHING = 0.1
 # The floor of a grouped term, whose functions repeat those below it: a spread of 1,000 nats.
 _GROUPED_FLOOR = 1e-6
 _COSTLY = 500  # From about this many coefficients, the factorisations dominate a Newton step.
@@ -70,9 +72,11 @@ class Estimate:
 
     def with_ranks(self, ranks: Mapping[Subset, Ranks], fixed: Smoothing) -> Estimate:
         """Return the nearest estimate with these terms, on rules that resolve them."""
-        space, smoothing = self.space.with_ranks(ranks), {}
+        space, smoothing, dense = self.space.with_ranks(ranks), {}, self.proposal.any()
         for s in space.ranks:
             first = _FIRST_SMOOTHING[min(len(s), 3) - 1]
+            if len(s) > 1 and dense:
+                first = _FIRST_DENSE_SMOOTHING
             if len(space.grouping(s)) > 1:
                 first = _FIRST_CROSSED_SMOOTHING
             smoothing[s] = self.smoothing.get(s, first) if (λ := fixed(s)) is None else λ
@@ -128,6 +132,18 @@ class Estimate:
                 association = np.log(np.maximum(P / np.outer(P.sum(axis=1), P.sum(axis=0)), 1e-12))
                 centres[s] = self.θ[space.slices[s]] - association.ravel()
         return replace(self, centres=centres) if centres or self.centres else self
+
+    @property
+    def has_ridge(self) -> bool:
+        """Whether a column is so narrow given the others that it needs a much finer rule.
+
+        That is twice its coarsest, and finer than its functions alone would call for.
+        """
+        space = self.space
+        needed = (
+            (space.axes[j].starting_size, max(space.reach(j)), k) for j, k in self.sizes.items()
+        )
+        return any(k > max(2 * size_for(0), size_for(rank)) for size_for, rank, k in needed)
 
     def worth(self, nats_per_row: float, n: float) -> float:
         """Return the gain that is worth another step: less for a small model, which is quick."""

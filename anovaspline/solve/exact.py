@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from anovaspline.integrate.exact.integrator import CHECKING, MAX_CELLS, Exact
+from anovaspline.integrate.exact.integrator import CHECKING, Exact
 from anovaspline.integrate.field import Field
 from anovaspline.integrate.rules import RuleCheck
-from anovaspline.likelihood.likelihood import Likelihood
 from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.hessian import InverseHessian
 from anovaspline.solve.maximise import maximise, refined
 from anovaspline.solve.problem import Integration, Maximum, Outcome, Problem, TooCostly
 
@@ -17,27 +17,24 @@ _TOLERANCE, _FINE_TOLERANCE = 1e-3, 1e-6
 _LEFT = 5e-4  # Nats per row and column that a fit with free smoothing may leave ungained,
 _LEFT_IF_PRECISE = 1e-11  # and nats per row that any other may.
 _SLACK = 0.03  # Nats that a fit may lose to its own rules, once C itself is right.
+# Newton's method only doubles a ridge's height at each step. A round must see the full height, or
+# the next will plan its cliques for rules that prove too coarse.
+_STEPS_IN_A_ROUND = 40
 _CHEAP_CELLS = 300_000  # A tree of this size takes about a millisecond.
 
 
 @dataclass(frozen=True)
 class JunctionTreeIntegration(Integration):
-    """Exact integration, on trees of at most so many `cells`."""
+    """Exact integration."""
 
-    cells: float = MAX_CELLS
     name: ClassVar[str] = "exact"
     is_exact: ClassVar[bool] = True
-    # Newton's method only doubles a ridge's height at each step. A round must see the full height,
-    # or the next will plan its cliques for rules that prove too coarse.
-    rounds: ClassVar[int] = 10
-    steps: ClassVar[int] = 40
 
-    def integrator(self, likelihood: Likelihood, estimate: Estimate) -> Exact:
-        field = Field(estimate.space, estimate.sizes, likelihood.evidence)
-        return Exact(field, self.cells, conditional=bool(likelihood.evidence.features))
+    def improve(self, problem: Problem, estimate: Estimate, tolerance: float) -> Outcome:
+        return maximise(problem, estimate, tolerance, _STEPS_IN_A_ROUND)
 
-    def within(self, cells: float) -> Self:
-        return replace(self, cells=cells)
+    def inverse_hessian(self, problem: Problem, maximum: Maximum) -> InverseHessian:
+        return InverseHessian(maximum.moments.cliques(), problem.n, maximum.estimate.precision)
 
     def conclude(self, problem: Problem, estimate: Estimate, precise: bool) -> Outcome:
         columns, n = len(estimate.sizes), problem.n
@@ -59,8 +56,9 @@ class JunctionTreeIntegration(Integration):
             problem.tick("checking the normaliser")
             # Finer rules cost much and gain little, so each attempt is more lenient.
             slack = tolerance if precise else _SLACK * (1 + 2 * attempt)
-            θ = outcome.estimate.θ
-            if normalizer := outcome.integrator.confirm(θ, outcome.moments, tolerance, slack):
+            θ, exact = outcome.estimate.θ, outcome.integrator
+            assert isinstance(exact, Exact)
+            if normalizer := exact.confirm(θ, outcome.moments, tolerance, slack):
                 outcome.require_convergence()
                 return replace(outcome, normalizer=normalizer)
             finer = refined(outcome.estimate, _coarse_columns(problem, outcome))

@@ -80,6 +80,19 @@ class InverseHessian:
         parts = np.concatenate([none, *columns]), np.concatenate([none, *entries]), starts
         return csc_array(parts, (self.dimension, len(columns))).tocsr()
 
+    def _located(self, wanted: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        """Yield each dense factor that holds some `wanted` entries, with those and their columns.
+
+        SciPy's own indexing would take longer than all that is then done with a small term.
+        """
+        starts = self._places.indptr[wanted]
+        counts = self._places.indptr[wanted + 1] - starts
+        own = np.arange(len(wanted)).repeat(counts)
+        stored = (starts + counts - counts.cumsum())[own] + np.arange(len(own))
+        factors, columns = self._places.indices[stored], self._places.data[stored] - 1
+        for k in sorted(set(factors.tolist())):
+            yield k, own[held := factors == k], columns[held]
+
     def _holding(self, wanted: Ints) -> Iterator[tuple[NestedRoot, int, int]]:
         """Yield each nested root with some `wanted` entries, its sign, and its tiers up to them.
 
@@ -93,11 +106,9 @@ class InverseHessian:
 
     def covariance(self, wanted: Ints, linear_map: Floats | None = None) -> Floats:
         """Return about A (H + S)⁻¹ Aᵀ, where the map A acts on the `wanted` entries of θ."""
-        places = self._places[wanted].T.tocsr()
         parts = [np.empty((0, len(wanted if linear_map is None else linear_map)))]
-        for k in np.flatnonzero(np.diff(places.indptr)):
-            span = slice(*places.indptr[k : k + 2])
-            own, root = places.indices[span], self.factors[k][1].take(places.data[span] - 1, axis=1)
+        for k, own, columns in self._located(wanted):
+            root = self.factors[k][1].take(columns, axis=1)
             if linear_map is None:
                 parts.append(np.zeros((len(root), len(wanted))))
                 parts[-1][:, own] = root
@@ -123,7 +134,7 @@ class InverseHessian:
             root = inverse_root(self.covariance(wanted))
             return (root @ θ[wanted]) @ root
         nested, variances = [held[:2] for held in self._holding(wanted)], self.variances[wanted]
-        factors = [self.factors[k] for k in np.unique(self._places[wanted].indices)]
+        factors = [self.factors[k] for k, _, _ in self._located(wanted)]
 
         def product(v: Floats) -> Floats:
             whole = np.zeros(self.dimension)
@@ -152,6 +163,7 @@ def conjugate_gradients(
     preconditioner: Callable[[Floats], Floats],
     gradient: Floats,
     accuracy: float,
+    iterations: int = _MAX_ITERATIONS,
 ) -> Floats:
     """Solve A step = gradient, where `product` multiplies a vector by A, such as H + S.
 
@@ -161,7 +173,7 @@ def conjugate_gradients(
     step, residual = np.zeros(len(gradient)), gradient.copy()
     direction = preconditioner(residual)
     norm = start = float(residual @ direction)
-    for _ in range(_MAX_ITERATIONS):
+    for _ in range(iterations):
         image = product(direction)
         if (curvature := float(direction @ image)) <= 0:
             return step if step.any() else direction

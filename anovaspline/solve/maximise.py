@@ -9,7 +9,7 @@ from anovaspline import newton
 from anovaspline.integrate.integrator import Normalizer
 from anovaspline.integrate.rules import RuleCheck
 from anovaspline.solve.estimate import Estimate
-from anovaspline.solve.objective import FIRST_REACH, ROUGH, PenalisedLikelihood, penalised
+from anovaspline.solve.objective import FIRST_REACH, ROUGH, PenalisedLikelihood, penalised, tree_for
 from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly
 from anovaspline.solve.smoothing import FellnerSchall
 from anovaspline.solve.stopping import Stopping
@@ -21,14 +21,14 @@ _REGROWTH = 4
 # The many factors of grouped terms creep for dozens of steps. So they may leave this many nats for
 # each edf, which is 2% of the sampling error.
 _LEFT_IN_GROUPS = 0.01
-_SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the λ's with.
+SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the λ's with.
 # In a fit whose tolerance is under `_PRECISE` nats per row, conjugate gradients may leave only the
 # share `_FINE` of a step's gain.
 _FINE, _PRECISE = 1e-6, 1e-7
 # A full step multiplies the reach of the next by this, and one that had to be cut divides it.
 _REACH_GROWTH = 3
 _STUCK = 1e-6  # Where no step helps, a slope under this many nats per row is rounding error.
-_RULE_ERROR = 0.015  # Nats that a rule may miss during the fit. C is made exact afterwards.
+RULE_ERROR = 0.015  # Nats that a rule may miss during the fit. C is made exact afterwards.
 _RULE_FAILURE = 0.5  # A rule that misses this much has had mass hidden from it.
 _RECHECK = 0.01  # Nats per row that the fit may gain before its rules are checked again.
 # A sound E-step leaves a slope within a few times the last. One that has found hidden mass leaves
@@ -71,8 +71,7 @@ class _Ascent:
         self.problem, self.stopping = start.problem, stopping
         self.steps, self.tuned, self.refining = steps, tuned, refining
         self.smoother = FellnerSchall(start.problem.smoothing, start.estimate)
-        self.gains: list[float] = []
-        self.undone = 0
+        self.taken = self.undone = 0
         self.checked, self.unchecked = start.estimate, 0.0  # And the nats gained since.
 
     def review(self, step: newton.Step[PenalisedLikelihood]) -> PenalisedLikelihood | None:
@@ -80,19 +79,17 @@ class _Ascent:
         start, end, n = step.start, step.end, self.problem.n
         self.problem.tick(f"{len(start.estimate.space.ranks)} terms")
         tuned, gain = start.estimate, 0.0
-        if len(self.gains) < self.tuned:
+        if self.taken < self.tuned:
             edfs, space = start.edf(), start.estimate.space
             tuned, gain = self.smoother.update(
                 start.estimate, start.estimate.departure(start.θ + step.direction), edfs
             )
             gain -= _LEFT_IN_GROUPS * sum(edfs[space.slices[s]].sum() for s in space.grouped)
-        self.gains.append(
-            step.length * (1 - step.length / 2) * max(step.slope - 2 * start.noise, 0)
-        )
+        self.taken += 1
         estimate = replace(end.estimate, iterations=end.estimate.iterations + 1)
         overdue = estimate.iterations - self.problem.patience if self.smoother.free.any() else 0
-        settled = self.stopping.hurried(overdue).is_settled(step, step.slope / 2 + gain, self.gains)
-        if settled or not step.length or len(self.gains) == self.steps:
+        settled = self.stopping.hurried(overdue).is_settled(step, step.slope / 2 + gain, self.taken)
+        if settled or not step.length or self.taken == self.steps:
             converged = settled or (not step.length and step.slope < _STUCK * n)
             unconfirmed = Normalizer(end.expansion.moments.log_normalizer, np.nan)
             self.outcome = Maximum(
@@ -105,9 +102,9 @@ class _Ascent:
                 unconfirmed,
             )
             return None
-        if step.length >= _SHORT_STEP:
+        if step.length >= SHORT_STEP:
             estimate = estimate.with_smoothing_of(tuned)
-        if len(self.gains) < self.tuned and estimate.space.grouped:
+        if self.taken < self.tuned and estimate.space.grouped:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
         following = replace(end, estimate=estimate, reach=max(reach, FIRST_REACH))
@@ -150,7 +147,7 @@ class _Ascent:
             or self.undone == _MOST_UNDONE
         ):
             return renewed
-        if not self.problem.integration.integrator(self.problem.likelihood, finer).affordable:
+        if not tree_for(self.problem, finer).affordable:
             return renewed
         self.problem.likelihood.undo()
         self.undone, again = self.undone + 1, penalised(self.problem, finer)
@@ -169,7 +166,7 @@ def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLik
     check = RuleCheck(field, estimate.θ, moments, problem.probes)
     errors = check.errors(estimate.sizes)
     failed = max(errors.values(), default=0) >= _RULE_FAILURE
-    while coarse := [j for j, error in errors.items() if error > _RULE_ERROR]:
+    while coarse := [j for j, error in errors.items() if error > RULE_ERROR]:
         if isinstance(finer := refined(estimate, coarse), TooCostly):
             return finer
         estimate = finer

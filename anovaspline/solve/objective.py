@@ -8,7 +8,9 @@ import numpy as np
 
 from anovaspline import newton
 from anovaspline.arrays import Floats
-from anovaspline.integrate.integrator import Clique, Integrator
+from anovaspline.integrate.exact.integrator import Exact
+from anovaspline.integrate.field import Field
+from anovaspline.integrate.integrator import Clique
 from anovaspline.likelihood.likelihood import Expansion
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.hessian import InverseHessian, conjugate_gradients
@@ -18,7 +20,6 @@ from anovaspline.solve.smoothing import edf
 FIRST_REACH = 10.0  # About the most by which a first step changes a grouped coefficient.
 ROUGH = 0.02  # The share of a step's gain that conjugate gradients may usually leave.
 _ROUNDING = 1e-12  # Of C.
-_ERRORS = 4  # With Monte Carlo, the standard errors that a step may seem to lose.
 _SLOWEST_PACE = 0.05  # A slower coefficient is all but unobserved, and not worth waiting for.
 
 
@@ -28,7 +29,7 @@ class PenalisedLikelihood(newton.Objective):
 
     problem: Problem
     estimate: Estimate
-    integrator: Integrator
+    integrator: Exact
     expansion: Expansion
     accuracy: float = ROUGH
     reach: float = FIRST_REACH
@@ -87,8 +88,7 @@ class PenalisedLikelihood(newton.Objective):
         space, damped = self.estimate.space, self._damped.variances
         edfs = edf(self.estimate, damped / np.maximum(1 - self._damping * damped, 1e-12))
         if gaps := self.expansion.gaps:
-            # An edf is h / (h + s), and only a share of h was observed.
-            edfs = gaps.shares * edfs / (1 - (1 - gaps.shares) * edfs)
+            edfs = gaps.observed(edfs)
         for s in space.grouped:
             if len(s) > 1 and s == space.grouping(s):
                 observed = self.expansion.T[space.slices[s]]
@@ -138,18 +138,19 @@ class PenalisedLikelihood(newton.Objective):
 
     @property
     def slack(self) -> float:
-        return self.problem.n * (_ERRORS * self.expansion.moments.error + _ROUNDING)
+        return self.problem.n * _ROUNDING
 
-    @cached_property
-    def noise(self) -> float:
-        if (error := self.expansion.moments.noise) is None:
-            return 0.0
-        return self.problem.n**2 * float(error @ self.inverse_hessian.solve(error))
+
+def tree_for(problem: Problem, estimate: Estimate) -> Exact:
+    """Return the junction tree of an estimate's space and rules, within the problem's limit."""
+    evidence = problem.likelihood.evidence
+    field = Field(estimate.space, estimate.sizes, evidence)
+    return Exact(field, problem.cells, conditional=bool(evidence.features))
 
 
 def penalised(problem: Problem, estimate: Estimate) -> PenalisedLikelihood | TooCostly:
     """Return the objective at an estimate, if its integrator is affordable."""
-    integrator = problem.integration.integrator(problem.likelihood, estimate)
+    integrator = tree_for(problem, estimate)
     if not integrator.affordable:
         return TooCostly(estimate)
     check_dimension(integrator.widest)

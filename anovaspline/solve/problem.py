@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from anovaspline.arrays import Floats
 from anovaspline.axes.axis import Features
 from anovaspline.errors import ConvergenceError, TooLargeError
+from anovaspline.integrate.exact.integrator import MAX_CELLS
 from anovaspline.integrate.integrator import Integrator, Moments, Normalizer
 from anovaspline.likelihood.likelihood import Expansion, Likelihood
 from anovaspline.solve.estimate import Estimate, Smoothing
@@ -89,18 +90,14 @@ class Integration(ABC):
         As `fit` and the diagnostics spell it.
     is_exact
         Whether it sums a junction tree. Cliques then limit the model, and refits are cheap.
-    rounds, steps
-        The most rounds of a search, and the most Newton steps in each.
     """
 
     name: ClassVar[str]
     is_exact: ClassVar[bool]
-    rounds: ClassVar[int]
-    steps: ClassVar[int]
 
     @abstractmethod
-    def integrator(self, likelihood: Likelihood, estimate: Estimate) -> Integrator:
-        """Return an integrator for the estimate's space and rules."""
+    def improve(self, problem: Problem, estimate: Estimate, tolerance: float) -> Outcome:
+        """Fit well enough for a round of a search: until about `tolerance` nats remain."""
 
     @abstractmethod
     def conclude(self, problem: Problem, estimate: Estimate, precise: bool) -> Outcome:
@@ -110,9 +107,9 @@ class Integration(ABC):
         remains is far below the sampling error.
         """
 
-    def within(self, cells: float) -> Self:
-        """Return the same method, with any junction tree limited to this many cells."""
-        return self
+    @abstractmethod
+    def inverse_hessian(self, problem: Problem, maximum: Maximum) -> InverseHessian:
+        """Return the posterior covariance at a maximum, under the penalty that it now has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +126,8 @@ class Problem:
         Whether some columns are the residuals of trends, which a search gives room of their own.
     patience
         The count of Newton steps beyond which a fit with free smoothing settles for ever less.
+    cells
+        The most that a junction tree may have.
     """
 
     likelihood: Likelihood
@@ -138,6 +137,7 @@ class Problem:
     tick: Callable[[str], None] = lambda _: None
     has_residuals: bool = False
     patience: float = math.inf
+    cells: float = MAX_CELLS
 
     @property
     def n(self) -> float:

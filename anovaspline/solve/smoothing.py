@@ -16,6 +16,7 @@ _FLOOR = 1e-2  # Added to both sides of the ratio, to stop a λ that has nothing
 _PERSISTENCE, _LONGEST_STRIDE = 0.5, 4
 # The ν of a level's factor, as is usual for robust random effects, and that of a function's.
 _LEVEL_PRIOR, _FUNCTION_PRIOR = 4, 1
+_TERM_PRIOR = 4  # The ν of a pooled λ.
 # Added to a grouped term's penalty. It costs half a nat, and leaves every group enough freedom to
 # show that it is an odd one.
 _RESERVE = 1.0
@@ -33,9 +34,12 @@ class FellnerSchall:
     The slope of the log marginal likelihood in log λ is half the gap between a term's penalised
     degrees of freedom and its penalty λ θᵀRθ. The update multiplies λ by their ratio. It creeps
     where the likelihood is flat, so a λ that keeps its direction takes ever longer strides.
+
+    If the λ's are `pooled`, those of the interactions of one order have a Gamma prior about their
+    mean. Hundreds of small terms say much together about how large a term is, and little each.
     """
 
-    def __init__(self, fixed: Smoothing, estimate: Estimate) -> None:
+    def __init__(self, fixed: Smoothing, estimate: Estimate, pooled: bool = False) -> None:
         self.free = np.array([fixed(s) is None for s in estimate.space.ranks], dtype=bool)
         space = estimate.space
         self.grouped = np.array([bool(space.grouping(s)) for s in space.ranks], dtype=bool)
@@ -45,6 +49,8 @@ class FellnerSchall:
         ]
         self.most = np.where(normalising, _MOST_FOR_LEVELS, _MOST)
         self.scaled = self.free & self.grouped
+        orders = np.array([*map(len, space.ranks)], dtype=int) * self.free * pooled
+        self.pools = orders == np.unique(orders[orders > 1])[:, None]
         self.previous, self.stride = np.zeros(len(self.free)), np.ones(len(self.free))
 
     def update(self, estimate: Estimate, θ: Floats, edfs: Floats) -> tuple[Estimate, float]:
@@ -54,6 +60,11 @@ class FellnerSchall:
         edfs, penalties = share * edfs, rough * θ**2
         term_edf, penalty = (np.bincount(space.owner, part, len(λ)) for part in (edfs, penalties))
         penalty = penalty + _RESERVE * self.grouped
+        for pool in filter(np.any, self.pools & (term_edf > 0)):
+            # The mean first takes the pool's own update, and then each λ moves about it.
+            mean = λ[pool].mean() * (term_edf[pool].sum() + _FLOOR) / (penalty[pool].sum() + _FLOOR)
+            term_edf[pool] += _TERM_PRIOR
+            penalty[pool] += _TERM_PRIOR * λ[pool] / mean
         change = np.log((term_edf + _FLOOR) / (penalty + _FLOOR)) * self.free
         persists = change * self.previous > _PERSISTENCE * self.previous**2
         self.stride = np.where(persists, np.minimum(2 * self.stride, _LONGEST_STRIDE), 1)

@@ -1,17 +1,12 @@
-"""When a maximisation has gone far enough, with exact or noisy steps and with or without EM."""
+"""When a maximisation has gone far enough, with or without EM."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anovaspline.newton import Step
 from anovaspline.solve.objective import PenalisedLikelihood
-from anovaspline.solve.smoothing import edf
 
-# With Monte Carlo: the share of the sampling error that may be left, the allowance for noise, and
-# the steps over which a stall is judged.
-_LEFT, _NOISE, _STALL = 0.15, 1.5, 4
 # EM with noisy E-steps stops once what remains is within this multiple of their noise, but takes at
 # least so many steps over the root of its pace.
 _EM_NOISE, _EM_ROUNDS = 2, 1.5
@@ -38,28 +33,11 @@ class Stopping:
             else Stopping(self.tolerance * min(_HASTE**overdue, _MOST_HASTE), last=False)
         )
 
-    def is_settled(
-        self, step: Step[PenalisedLikelihood], remaining: float, gains: Sequence[float]
-    ) -> bool:
-        """Tell whether to stop, from the nats that seem `remaining` and each step's gain so far."""
-        if step.start.noise:
-            return self._by_monte_carlo(step, remaining, gains)
+    def is_settled(self, step: Step[PenalisedLikelihood], remaining: float, steps: int) -> bool:
+        """Tell whether to stop after so many `steps`, from the nats that seem `remaining`."""
         if step.start.expansion.gaps:
-            return self._by_em(step, remaining, len(gains))
+            return self._by_em(step, remaining, steps)
         return remaining < self.tolerance
-
-    def _by_monte_carlo(
-        self, step: Step[PenalisedLikelihood], remaining: float, gains: Sequence[float]
-    ) -> bool:
-        # Steps far below the sampling error, about ½ nat a dimension, are of no use. Nor are gains
-        # that the quadratic model promises but modes far from the data keep cancelling.
-        start = step.start
-        dimension = edf(start.estimate, start.inverse_hessian.variances).sum()
-        enough = self.tolerance + _LEFT * dimension / 2
-        stalled = len(gains) >= _STALL and sum(gains[-_STALL:]) < 2 * enough
-        if stalled and step.slope < start.problem.n:
-            return True
-        return bool(remaining < enough + _NOISE * start.noise)
 
     def _by_em(self, step: Step[PenalisedLikelihood], remaining: float, steps: int) -> bool:
         pace, n = step.start.pace, step.start.problem.n

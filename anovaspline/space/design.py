@@ -53,6 +53,11 @@ def _gather(
 def _scatter(
     f: Ints, steps: Ints, u: Floats, g: Ints, v: Floats, h: Ints, w: Floats, m: Floats, out: Floats
 ) -> None:
+    if len(steps) == v.shape[1] == w.shape[1] == 1:
+        # The same sum without its inner loops, for labels.
+        for i in range(len(m)):
+            out[_U(f[i] + steps[0]), _U(g[i]), _U(h[i])] += m[i] * u[i, 0] * v[i, 0] * w[i, 0]
+        return
     for i in range(len(m)):
         for a in range(len(steps)):
             x, y, z = _U(f[i] + steps[a]), _U(g[i]), _U(h[i])

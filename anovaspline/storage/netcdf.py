@@ -34,6 +34,7 @@ from anovaspline.terms import label
 FORMAT_VERSION = 2
 _UPGRADES = {1: format1.upgrade}  # Each turns a format's tree into the next one's.
 _GRID_CELLS = 500_000  # Four megabytes of gridded components.
+_GRIDDED_INTERACTIONS = 100  # Those that vary most. HDF5 takes 5 ms to write each.
 
 
 def _to_json(heap: bytearray, value: Any) -> Any:
@@ -71,12 +72,15 @@ def _escape(name: str) -> str:
 def _gridded(record: Record) -> xr.Dataset:
     """The components, on a grid coarse enough to keep the file small, under safe names."""
     terms, axes = components.shown_terms(record), record.estimate.space.axes
+    interactions = sorted((s for s in terms if len(s) > 1), key=lambda s: -record.spreads[s])
+    lesser = set(interactions[_GRIDDED_INTERACTIONS:])
+    terms = [s for s in terms if s not in lesser]
 
     def cells(size: int) -> float:
         return sum(np.prod([axes[j].grid_length(size) for j in s], dtype=float) for s in terms)
 
     size = next((size for size in (101, 41, 21, 11, 5) if cells(size) <= _GRID_CELLS), 2)
-    dataset = labelled.dataset(record, size, "empirical")
+    dataset = labelled.dataset(record, size, "empirical", terms)
     names = {
         label(record.names(s)): f"phi({','.join(map(_escape, record.names(s)))})" for s in terms
     }

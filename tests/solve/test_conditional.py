@@ -60,7 +60,7 @@ def test_a_linear_basis_is_logistic_regression(rng, n):
     table = pd.DataFrame(x, columns=["a", "b"]).assign(y=rng.random(n) < special.expit(x @ [1, -2]))
     options = {"basis": asp.BSpline(1), "partition": asp.Regular(1), "smoothing": 0}
     model = asp.fit(table, "y*a + y*b", given=["a", "b"], **options)
-    expected = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(x, table["y"])
+    expected = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, table["y"])
     assert model.pdf(table.assign(y=True)) == pytest.approx(
         expected.predict_proba(x)[:, 1], abs=1e-7
     )

@@ -87,12 +87,12 @@ def test_the_penalised_maximum_is_the_one_that_scipy_finds(chain):
 
 def test_too_large_a_tree_is_a_value_and_too_few_steps_are_not_convergence(chain):
     problem, start = chain
-    cramped = replace(problem, integration=problem.integration.within(10))
+    cramped = replace(problem, cells=10)
     assert isinstance(maximise(cramped, start, 1.0), TooCostly)
     assert not maximise(problem, start, 1e-9, steps=1).converged
 
 
-def hurried(problem, estimate, tolerance, **options):
+def hurried(problem, estimate, tolerance, steps=None, **options):
     return maximise(problem, replace(estimate, θ=0 * estimate.θ), tolerance, 1, **options)
 
 

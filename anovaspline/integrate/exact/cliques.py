@@ -5,7 +5,7 @@ terms' variables, by summing out one variable at a time against the functions al
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,10 +14,11 @@ from anovaspline.arrays import Floats, row_products
 from anovaspline.integrate.exact.tree import Scope
 from anovaspline.integrate.field import ROW, Factor
 
-type _Sums = list[
-    tuple[int, int]
-]  # Variables to sum out, each with the number of cells before its axis.
+type _Sums = list[tuple[int, int]]  # Variables to sum out, each with the cells before its axis.
 type _Widths = tuple[int, ...]  # A term's number of functions along each axis, or 0 if it has none.
+
+# One block's calls take as long as writing so many entries, or as so many multiplications.
+_BLOCK_ENTRIES, _BLOCK_PRODUCTS = 5000, 200_000
 
 
 def contract(array: Floats, before: int, matrix: Floats) -> Floats:
@@ -100,6 +101,21 @@ class CliqueMoments:
             array, sums = self._latest[1], sums[-1:]
         array = _contracted(array, sums, s, t)
         return array.reshape(shape).transpose(order).reshape(s.entries.size, -1)
+
+    def is_quicker_whole(self, factors: Sequence[Factor]) -> bool:
+        """Tell whether the clique has so few cells, for its terms, that `whole` beats blocks."""
+        cells, width = self._marginals[self.scope].size, sum(s.entries.size for s in factors)
+        cost = cells * width * (1 / _BLOCK_ENTRIES + width / 2 / _BLOCK_PRODUCTS)
+        return ROW not in self.scope and cost < len(factors) ** 2 / 2
+
+    def whole(self, factors: Sequence[Factor]) -> Floats:
+        """Return E[B Bᵀ] for some terms, from their functions at every cell."""
+        joint, parts = self._marginals[self.scope], []
+        nodes = dict(zip(self.scope, np.indices(joint.shape).reshape(joint.ndim, -1), strict=True))
+        for s in factors:
+            parts.append(row_products([m.take(nodes[v], axis=0) for v, m in s.along.items()]).T)
+        B = np.concatenate(parts) * np.sqrt(joint.ravel())
+        return B @ B.T
 
     def by_row(self, s: Factor) -> Floats:
         """Return E[B_s · 1(row)] for each row of evidence, of shape (rows, functions of s)."""

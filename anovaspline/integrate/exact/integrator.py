@@ -1,10 +1,12 @@
 """Exact integration on the nodes: a field and its junction tree."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg.blas import dger
 
 from anovaspline.arrays import Floats, Ints, end_to_end
@@ -55,6 +57,7 @@ class Exact:
     ) -> Normalizer | None:
         """Recompute C on ever finer quadrature rules, until two agree to within the tolerance.
 
+        Return `None` if none do, or if the moments that the fit `used` were off by over `slack`.
         A gap is the weighted mean of the absolute differences over the rows of evidence.
         """
         assert isinstance(used, ExactMoments)
@@ -106,8 +109,6 @@ class Exact:
 class ExactMoments:
     """A calibrated junction tree, seen as moments of the space's functions."""
 
-    error, noise = 0.0, None
-
     def __init__(self, exact: Exact, calibration: Calibration) -> None:
         self.exact, self.calibration = exact, calibration
         self.log_normalizer = float(calibration.weights @ calibration.log_sums)
@@ -135,6 +136,19 @@ class ExactMoments:
         slots = {bucket.separator: bucket.message for bucket in tree.buckets} | tree.slots
         flat = self.calibration.marginals
         return {scope: flat[slot].reshape(tree.shape(scope)) for scope, slot in slots.items()}
+
+    def products(self, sets: Sequence[Sequence[Subset]]) -> list[Floats]:
+        """Return E[L [L, B]ᵀ] for each set of terms."""
+        return [*map(self._products, sets)]
+
+    def _products(self, terms: Sequence[Subset]) -> Floats:
+        space = self.exact.field.space
+        means = {t: self.mean[None, space.slices[t]] for t in terms}
+        rows = [[means[r].T, *(self.second_moment(r, t) for t in terms)] for r in terms[:-1]]
+        if not rows:
+            return np.c_[1, means[terms[0]]]
+        stack = sparse.block_array if space.grouping(terms[-1]) else np.block
+        return stack([[np.ones((1, 1)), *means.values()], *rows])
 
     def second_moment(self, s: Subset, t: Subset) -> Floats:
         """Return E[B_s B_tᵀ] for two terms that lie in one term of the space."""
@@ -176,15 +190,12 @@ class ExactMoments:
         if not terms:
             return Clique(np.empty(0, dtype=int), 0, np.empty((0, 0)))
         indices = np.concatenate([factors[s].entries.ravel() for s in terms])
-        spans = end_to_end({s: factors[s].entries.size for s in terms})
-        second = np.empty((len(indices), len(indices)))
-        pairs = list(combinations_with_replacement(sorted(terms), 2))
-        if ROW in moments.scope:
-            pairs.sort(key=lambda pair: [factors[s].pattern for s in pair])
-        for s, t in pairs:
-            if (block := blocks.get((s, t))) is None:
-                block = blocks[s, t] = moments.block(factors[s], factors[t])
-            second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
+        own = [factors[s] for s in terms]
+        second = (
+            moments.whole(own)
+            if moments.is_quicker_whole(own)
+            else self._by_blocks(moments, terms, blocks)
+        )
         if ROW in moments.scope:
             means = np.hstack([moments.by_row(factors[s]) for s in terms])
             means *= self.calibration.weights[:, None] ** -0.5
@@ -192,6 +203,25 @@ class ExactMoments:
         else:  # In place: to BLAS, a symmetric matrix's transpose is the matrix itself.
             dger(-1.0, self.mean[indices], self.mean[indices], a=second.T, overwrite_a=True)
         return Clique(indices, sum(factors[s].entries.size for s in terms if s in shared), second)
+
+    def _by_blocks(
+        self,
+        moments: CliqueMoments,
+        terms: list[Subset],
+        blocks: dict[tuple[Subset, Subset], Floats],
+    ) -> Floats:
+        """Return E[B Bᵀ] from a block for each two terms. New `blocks` are added to the known."""
+        factors = self.exact.potentials.factors
+        spans = end_to_end({s: factors[s].entries.size for s in terms})
+        second = np.empty((spans[terms[-1]].stop,) * 2)
+        pairs = list(combinations_with_replacement(sorted(terms), 2))
+        if ROW in moments.scope:
+            pairs.sort(key=lambda pair: [factors[s].pattern for s in pair])
+        for s, t in pairs:
+            if (block := blocks.get((s, t))) is None:
+                block = blocks[s, t] = moments.block(factors[s], factors[t])
+            second[spans[s], spans[t]], second[spans[t], spans[s]] = block, block.T
+        return second
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[int, Ints]:
         """Return n draws of each free column's node, and of `ROW`."""

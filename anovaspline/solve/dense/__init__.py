@@ -1,0 +1,1 @@
+"""The fit of a model that has no small junction tree."""
