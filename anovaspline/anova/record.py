@@ -32,7 +32,7 @@ class Diagnostics:
     Attributes
     ----------
     converged
-        Always true, since any other fit is an error.
+        Always true. Any other exact fit is an error, and a Monte Carlo fit has a note.
     iterations
         The number of Newton steps.
     identifiable
@@ -40,7 +40,7 @@ class Diagnostics:
         Where they do not, the smoothing does.
     normalizer_error
         In nats: the difference between the last two quadrature rules, or the standard error
-        of independent Monte Carlo runs.
+        of independent Monte Carlo runs together with any mass that they may miss.
     method
         ``"exact"`` or ``"monte-carlo"``.
     dropped_rows

@@ -36,7 +36,7 @@ def wald_tests(maximum: Maximum, n: float) -> dict[Subset, Wald]:
     λ from the same rows spends some edf too, so a coefficient whose edf is e counts for 2e − e²
     (Wood, 2013). The divergence is (θᵀ V⁻¹ θ − θᵀ S θ) / 2n, with S the penalty's precision.
     """
-    estimate, tests = maximum.estimate, {}
+    estimate, tests, n = maximum.estimate, {}, n / (1 + maximum.excess)
     space, e = estimate.space, maximum.edf
     for s in (s for s in space.ranks if len(s) > 1):
         entries = space.indices(supersets(space.touching[s[0]], s))

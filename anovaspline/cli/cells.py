@@ -282,8 +282,8 @@ def _present(cells: pd.Series) -> pd.Series:
 
 
 def _matches(text: pd.Series, pattern: str) -> pd.Series:
-    """Mark the cells that match as a whole. pandas 2.2 needs the group to anchor each branch."""
-    return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
+    """Mark the cells that match as a whole."""
+    return text.str.fullmatch(pattern).fillna(False).astype(bool)
 
 
 def _floats(text: pd.Series) -> Floats | None:

@@ -142,7 +142,6 @@ class Codec:
                 )
             return as_array(pd.Series(values))
         if self.storage in ("datetime", "timedelta"):
-            # NumPy keeps the unit, where pandas 2 would go through nanoseconds and overflow.
             span = _to_int64(y * 1e6).astype("timedelta64[us]")
             span[~np.isfinite(y)] = np.timedelta64("NaT", "us")
             if self.storage == "timedelta":

@@ -7,7 +7,7 @@ other dates it has the codes of `strftime`.
 
 import re
 import warnings
-from datetime import date, datetime, time, timezone
+from datetime import date, time, timezone
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ _ISO_DATE = re.compile(
 )
 _JUDGED_CELLS = 100  # Text holds times if most of its first so many cells are times.
 _FEW_LABELS = 20
-_NANOSECOND_YEARS = range(1678, 2262)  # The whole years that 64 bits of nanoseconds reach.
 
 
 def form_of(values: Any) -> str | None:
@@ -97,16 +96,7 @@ def seconds_since_epoch(times: pd.Series, zone: str) -> pd.Series:
     parsed = pd.to_datetime(times, errors="coerce", format="ISO8601", utc=bool(zoned))
     if parsed.dt.tz is None:
         parsed = parsed.dt.tz_localize(zone, ambiguous=True, nonexistent="NaT")
-    seconds = pd.Series((parsed.dt.tz_convert(None).to_numpy() - EPOCH) / SECOND)
-    # pandas 2 parses text and Python's dates into nanoseconds, and so leaves distant ones unread.
-    for row, cell in times[parsed.isna() & times.notna()].items():
-        try:
-            time = pd.Timestamp(datetime.fromisoformat(str(cell)))
-        except ValueError:
-            break  # The caller refuses the column at this cell.
-        if time.year not in _NANOSECOND_YEARS:
-            seconds[row] = (time if time.tz else time.tz_localize(zone, ambiguous=True)).timestamp()
-    return seconds
+    return pd.Series((parsed.dt.tz_convert(None).to_numpy() - EPOCH) / SECOND)
 
 
 def seconds_of(durations: pd.Series) -> pd.Series:

@@ -165,3 +165,7 @@ class Lenient(Distribution):
     def divergence(self, row: Observations, columns: Sequence[int]) -> float:
         mixes = self._lacking(row := self._emptied(row)).any()
         return super().divergence(row, columns) if mixes else self.strict.divergence(row, columns)
+
+    def entropy(self, row: Observations, columns: Sequence[int]) -> float:
+        mixes = self._lacking(row := self._emptied(row)).any()
+        return super().entropy(row, columns) if mixes else self.strict.entropy(row, columns)

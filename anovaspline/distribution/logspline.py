@@ -20,7 +20,7 @@ from anovaspline.solve.estimate import Estimate
 # has fewer, since it needs a tree for each row.
 _CELLS, _CELLS_PER_ROW = 8e6, 5e5
 _AVERAGED_CELLS = 2000  # For each draw, where there is no tree.
-_ENTROPY_DRAWS = 16_384  # Its error is then a few hundredths of the spread of log f.
+_ENTROPY_DRAWS = 16_384  # Its error is then about 1% of the spread of log f.
 _MOST_KEPT = 5  # A joint table of more columns than this is too coarse to be of use.
 
 

@@ -20,14 +20,10 @@ from anovaspline.data.table import EncodedSource, Table
 from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError, TooLargeError
 from anovaspline.select.state import Plan
-from anovaspline.solve.problem import check_dimension
 from anovaspline.space.design import Subset
 from anovaspline.terms import Search, Terms, as_names, check_names
 
 MAX_COLUMNS = 1000
-# With more pairs than this for each column, some clique of any junction tree has over 26 columns,
-# and so over 2²⁶ cells. Such a model is taken to need Monte Carlo.
-_DENSE_PAIRS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,8 +180,6 @@ def make_request(
     if clash := exclude.intersection(include):
         term = [names[j] for j in clash.pop()]
         raise DataError(f"{term} is both included and excluded. Choose one.")
-    if not given and sum(len(s) == 2 for s in include) > _DENSE_PAIRS * len(names):
-        check_dimension(len(include))  # Each term has at least one coefficient.
     plan = Plan(
         names,
         include,

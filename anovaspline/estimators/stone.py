@@ -115,9 +115,8 @@ def start(
         sample = problem.likelihood.completed(table.sample)
         require_identifiable(space.with_ranks(unpenalised), sample, table.rows.codecs)
     automatic = plan.integration == "auto" and not plan.given
-    if plan.integration == "monte-carlo" or (
-        automatic and needs_monte_carlo(problem, state.estimate)
-    ):
+    forced = plan.integration == "monte-carlo" and state.estimate.space.dimension > 0
+    if forced or (automatic and needs_monte_carlo(problem, state.estimate)):
         state = by_monte_carlo(state, table.sample)
     return state, statistics
 

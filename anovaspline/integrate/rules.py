@@ -3,7 +3,7 @@
 An optimiser will hide mass between the nodes of a coarse rule, so rules are checked as it goes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -45,29 +45,26 @@ class RuleCheck:
         rows = draws + _PROBES * bool(probes)
         self._conditional = cache(lambda j: FullConditional.of(field.space, θ, j, G, rows))
 
-    def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
-        """Return the mean gap in nats between each rule that is not exact and a finer one."""
-        errors = {}
+    def _gaps(self, sizes: Mapping[int, int]) -> Iterator[tuple[int, Floats]]:
+        """Yield each column whose rule is not exact, with a finer rule's change to each log sum."""
         for j, finer in self.space.finer(sizes, _FINER).items():
             if finer != sizes[j]:
                 axis, conditional = self.space.axes[j], self._conditional(j)
                 coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
-                errors[j] = float(np.abs(coarse - fine).mean())
-        return errors
+                yield j, fine - coarse
+
+    def errors(self, sizes: Mapping[int, int]) -> dict[int, float]:
+        """Return the mean gap in nats between each rule that is not exact and a finer one."""
+        return {j: float(np.abs(gaps).mean()) for j, gaps in self._gaps(sizes)}
 
     def missed(self, sizes: Mapping[int, int]) -> float:
-        """Return about the nats by which finer rules would change C.
+        """Return about the most nats by which finer rules would change C.
 
         A finer rule for one column multiplies exp C by the mean, over draws of the model, of the
         ratio between the two normalisers of its conditional.
         """
-        total = 0.0
-        for j, finer in self.space.finer(sizes, _FINER).items():
-            if finer != sizes[j]:
-                axis, conditional = self.space.axes[j], self._conditional(j)
-                coarse, fine = (conditional.on(axis.rule(size))[1] for size in (sizes[j], finer))
-                total += np.log(np.exp(fine - coarse)[: self.draws].mean())
-        return total
+        ratios = (np.exp(gaps[: self.draws]).mean() for _, gaps in self._gaps(sizes))
+        return sum(abs(float(np.log(ratio))) for ratio in ratios)
 
 
 def probes_of(axes: Sequence[Axis], sample: Sample) -> dict[int, Features]:

@@ -52,10 +52,7 @@ class Page(Figure):
         """Open the figure in a window."""
         from matplotlib import pyplot
 
-        # Before matplotlib 3.11, pyplot gives a window only to a figure that it asked for itself,
-        # so this one is the answer to such a request. Any earlier window of its own goes first.
-        pyplot.close(self)
-        pyplot.figure(FigureClass=lambda **_: self)  # type: ignore[arg-type]
+        pyplot.figure(self)
         pyplot.show()
 
 

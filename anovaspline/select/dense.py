@@ -41,15 +41,19 @@ def _extended(state: State, residuals: Residuals, triples: bool) -> State:
     space, n, room = state.estimate.space, state.problem.n, _MOST_ADDED
     ranks, gains, prices = dict(space.ranks), dict(state.gains), dict(state.prices)
     refused: dict[Subset, float] = {}
+    widths, widest = _widths(ranks), math.isqrt(_MOST_ENTRIES // len(space.axes))
     kinds = [(bulk.pair_tests, None), (bulk.triple_tests, _TRIPLES_PER_COLUMN * len(space.axes))]
     for tests, most in kinds[: min(1 + triples, max(len(residuals.columns) - 1, 0))]:
         offers = bulk.offers(state, tests(residuals).allowed(state))
         for k, s in enumerate(map(tuple, offers.terms[:most].tolist())):
             rank = int(offers.ranks[k])
             new = {r: space.starting_ranks(r, rank) for r in subsets(s) if r not in ranks}
-            if (room := room - sum(map(math.prod, new.values()))) < 0:
+            more, added = _widths(new), sum(map(math.prod, new.values()))
+            if added > room or any(widths[j] + more[j] > widest for j in s):
                 refused[s] = offers.gains[k] / n
                 continue
+            room -= added
+            widths.update(more)
             ranks |= new
             gains |= dict.fromkeys(new, offers.gains[k])
             prices |= dict.fromkeys(new, 0.0) | {s: offers.prices[k]}
@@ -77,11 +81,17 @@ def _needed(state: State, maximum: Maximum) -> dict[Subset, Ranks]:
     return {s: ranks for s, ranks in space.ranks.items() if s in kept}
 
 
-def check_size(ranks: dict[Subset, Ranks]) -> None:
-    """Refuse terms whose regressions would not fit in memory."""
+def _widths(ranks: dict[Subset, Ranks]) -> Counter[int]:
+    """Return the number of coefficients in each column's regression."""
     widths = Counter[int]()
     for s, shape in ranks.items():
         widths.update(dict.fromkeys(s, math.prod(shape)))
+    return widths
+
+
+def check_size(ranks: dict[Subset, Ranks]) -> None:
+    """Refuse terms whose regressions would not fit in memory."""
+    widths = _widths(ranks)
     if sum(width**2 for width in widths.values()) > _MOST_ENTRIES:
         most = math.isqrt(_MOST_ENTRIES // len(widths))
         raise TooLargeError(

@@ -35,10 +35,15 @@ def dense_ranks(space: Space, terms: Sequence[Subset]) -> dict[Subset, Ranks]:
         ranks = {s: space.starting_ranks(s, wanted.get(len(s), 1)) for s in terms}
         if sum(map(math.prod, ranks.values())) <= MONTE_CARLO_DIMENSION:
             return ranks
-    while sum(map(math.prod, ranks.values())) > _LENIENCE * MONTE_CARLO_DIMENSION:
-        if (most := max(max(ranks[s]) for s in terms if len(s) > 1) - 1) == 0:
+    # A spline space that the user stated is never cut.
+    free = [axis.is_adaptive or not len(axis.partition) for axis in space.axes]
+    for most in range(max(map(max, ranks.values())) - 1, 0, -1):
+        if sum(map(math.prod, ranks.values())) <= _LENIENCE * MONTE_CARLO_DIMENSION:
             break
-        ranks |= {s: tuple(min(k, most) for k in ranks[s]) for s in terms if len(s) > 1}
+        for s in (s for s in terms if len(s) > 1):
+            ranks[s] = tuple(
+                min(k, most) if free[j] else k for j, k in zip(s, ranks[s], strict=True)
+            )
     return ranks
 
 

@@ -179,7 +179,8 @@ def by_monte_carlo(state: State, sample: Sample) -> State:
     terms, plan, problem = list(state.estimate.space.ranks), state.plan, state.problem
     # A dense fit has no room for every level's own coefficients.
     space = Space(tuple(axis.ungrouped() for axis in state.estimate.space.axes), {})
-    dense.check_size(ranks := resolution.dense_ranks(space, terms))
+    unpenalised = {s: k for s, k in state.estimate.space.ranks.items() if plan.smoothing(s) == 0}
+    dense.check_size(ranks := resolution.dense_ranks(space, terms) | unpenalised)
     mains: dict[Subset, Ranks] = {s: ranks[s] for s in terms if len(s) == 1}
     absent = set(combinations(range(len(space.axes)), 2)) - set(terms)
     probes = probes_of(space.axes, problem.likelihood.completed(sample))

@@ -34,6 +34,9 @@ class Maximum:
         C. Its error is NaN until it has been confirmed.
     notes
         What had to be done to confirm it, for the user.
+    excess
+        The variance of the solver's own error in θ, over that of sampling. The posterior
+        covariance allows for it, as if there were 1 + excess times fewer rows.
     """
 
     estimate: Estimate
@@ -44,6 +47,7 @@ class Maximum:
     converged: bool
     normalizer: Normalizer
     notes: tuple[str, ...] = ()
+    excess: float = 0.0
 
     @property
     def moments(self) -> Moments:

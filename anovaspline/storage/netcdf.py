@@ -111,7 +111,6 @@ def _netcdf(record: Record) -> bytes:
         }
     )
     content = io.BytesIO()
-    # Older versions of xarray would give a file in memory to SciPy, whatever engine is named.
     with h5netcdf.File(content, "w") as root:
         gridded.dump_to_store(xr.backends.H5NetCDFStore(root, mode="w"))
         state.dump_to_store(xr.backends.H5NetCDFStore(root.create_group("anovaspline"), mode="w"))

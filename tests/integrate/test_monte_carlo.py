@@ -113,17 +113,19 @@ def test_stated_errors_hold_from_the_independence_model(rows):
     assert misses <= 1
 
 
-def test_a_mode_that_no_run_reaches_is_counted_in_the_error(rng):
-    """Eight rare flags attract each other so much that all of them at once has 90% of the mass."""
-    estimate = asp.fit(rng.random((4000, 8)) < 0.01, 1).record.estimate
-    field = Field(estimate.space.with_ranks({tuple(range(8)): (1,) * 8}), estimate.sizes)
-    heights = [rule.features[1][rule.masses.argmin(), 0] for rule in field.rules.values()]
-    rarity = sum(np.log(rule.masses.min()) for rule in field.rules.values())
-    θ = np.array([(np.log(9) - rarity) / np.prod(heights)])
-    truth = Exact(field).log_normalizers(θ)[0]
+@pytest.mark.parametrize(("copies", "odds"), [(1, 9), (4, 0.04)])
+def test_modes_that_no_run_reaches_are_counted_in_the_error(rng, copies, odds):
+    """In each set of eight rare flags, a term gives all of them at once these odds."""
+    estimate = asp.fit(rng.random((4000, 8 * copies)) < 0.01, 1).record.estimate
+    sets = [tuple(range(8 * k, 8 * k + 8)) for k in range(copies)]
+    field = Field(estimate.space.with_ranks(dict.fromkeys(sets, (1,) * 8)), estimate.sizes)
+    heights = np.array([rule.features[1][rule.masses.argmin(), 0] for rule in field.rules.values()])
+    rarities = np.log([rule.masses.min() for rule in field.rules.values()])
+    θ = np.array([(np.log(odds) - rarities[[*s]].sum()) / heights[[*s]].prod() for s in sets])
     found = confirm(MonteCarlo(Annealer(Gibbs(field), 0 * θ), 1024, rng), θ)
-    assert truth - found.value == pytest.approx(np.log(10), abs=0.05)
-    assert found.error == pytest.approx(np.log(10), abs=0.3)
+    missed = Exact(field).log_normalizers(θ)[0] - found.value
+    assert missed == pytest.approx(copies * np.log1p(odds), rel=0.05)
+    assert found.error == pytest.approx(missed, rel=0.3)
 
 
 @given(

@@ -131,7 +131,36 @@ def test_all_pairs_of_many_levels_get_fewer_coefficients_and_no_refusal(rng):
     table = pd.DataFrame(np.digitize(z, np.linspace(-2.5, 2.5, 29))).astype(str).add_prefix("c")
     model = asp.fit("level " + table, 2)
     assert len(model.graph()) == len([*combinations(table, 2)])
+    assert model.record.estimate.space.dimension <= 6000
     assert np.isfinite(model.logpdf("level " + table)).all()
+
+
+def test_stated_spaces_are_not_cut(rng):
+    rows = rng.random((3000, 4))
+    bounds = asp.Continuous(0, 1)
+    model = asp.fit(
+        rows, 2, columns=bounds, partition=asp.Regular(2), smoothing=0, integration="monte-carlo"
+    )
+    assert model.dimension == 4 * 4 + 6 * 4**2
+    labels = pd.DataFrame(rng.integers(10, size=(20_000, 3))).astype(str)
+    assert asp.fit("a" + labels, 2, smoothing=0, integration="monte-carlo").dimension == 27 + 243
+
+
+def test_a_table_of_constants_needs_no_monte_carlo():
+    assert asp.fit(np.ones((50, 2)), integration="monte-carlo").loglik == 0
+
+
+@pytest.mark.parametrize("n", [10**4, 10**7])
+def test_tests_hold_their_level_however_many_rows_there_are(n):
+    """The truth is a chain of eight flags, so 21 of the 28 pairs are null. Cells have counts."""
+    cells = np.array([*product([False, True], repeat=8)])
+    p, pvalues = np.exp((cells[:, 1:] == cells[:, :-1]).sum(axis=1)), []
+    for seed in range(4):
+        counts = np.random.default_rng(seed).multinomial(n, p / p.sum())
+        model = asp.fit(cells, 2, counts=counts, integration="monte-carlo", seed=seed)
+        pairs = zip(combinations(range(8), 2), model.summary().pvalue[8:], strict=True)
+        pvalues += [value for (a, b), value in pairs if b > a + 1]
+    assert np.sum(np.less(pvalues, 0.01)) <= 3
 
 
 def test_too_many_coefficients_are_refused_with_the_limit(rng):

@@ -69,7 +69,7 @@ class MonteCarlo:
         self.modes = [mode, *self.modes][:_REMEMBERED]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Particles:
     """A `state` at the end of a run, whose estimate of C is `seen` with this standard `error`.
 

@@ -5,6 +5,7 @@ often in a far corner of many columns at once. Such a mode can hold nearly all t
 proposal and the base measures give it none, so it must be looked for and not waited for.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +23,14 @@ _SETTLING = 2  # The sweeps in which the best scout's copies spread over its mod
 # One sweep covers only part of a long mode, and so understates its mass. A hidden mode is taken to
 # be understated as much as the seen mass is, but by no more than so many nats less.
 _COMPACT = 3.0
+_MOST_MODES, _NEGLIGIBLE = 12, 2.0  # So many count, if within so many nats of the heaviest.
+_ALIKE = 0.6  # The cosine from which two scouts share a mode.
 _FAR = 1.0  # Nats by which a scout's importance ratio exceeds every particle's, if it is hidden.
 
 
 @dataclass(frozen=True, eq=False)
 class HiddenMode:
-    """One block of points, as a `state`, in a mode that has exp(`log_odds`) times the seen mass."""
+    """Modes with exp(`log_odds`) times the seen mass, and one block in the heaviest as a `state`."""
 
     state: Ints
     log_odds: float
@@ -64,7 +67,7 @@ def hidden_mode(
     count: int,
     rng: np.random.Generator,
 ) -> HiddenMode | None:
-    """Return the heaviest mode that so many scouts find beyond some `particles`, of log mass C.
+    """Return the modes that so many scouts find beyond some `particles`, of log mass C.
 
     More scouts start in the modes that are `known`.
     """
@@ -75,10 +78,32 @@ def hidden_mode(
     beyond = gibbs.values(change, particles).max() + _FAR
     if not (far := gibbs.values(change, scouts) > beyond).any():
         return None
-    mode = scouts[:, far][:, [masses[far].argmax()] * LANES]
-    gibbs.sweep(θ, mode, rng, _SETTLING)
     seen = particles[:, :: particles.shape[1] // _SEEN].copy()
-    own, typical = (np.median(gibbs.log_masses(θ, state, rng)) for state in (mode, seen))
-    if np.median(gibbs.values(change, mode)) <= beyond:  # It was only a slope of the seen mass.
+    reference = min(C, float(np.median(gibbs.log_masses(θ, seen, rng))) + _COMPACT)
+    modes, log_odds = [], []
+    for leader in _leaders(gibbs, scouts, np.where(far, masses, -np.inf), seen):
+        mode = scouts[:, [leader] * LANES]
+        gibbs.sweep(θ, mode, rng, _SETTLING)
+        own = np.median(gibbs.log_masses(θ, mode, rng))
+        if np.median(gibbs.values(change, mode)) > beyond:  # Or else it slid into the seen mass.
+            modes.append(mode)
+            log_odds.append(own - reference)
+    if not modes:
         return None
-    return HiddenMode(mode, float(own - min(C, typical + _COMPACT)))
+    return HiddenMode(modes[np.argmax(log_odds)], float(np.logaddexp.reduce(log_odds)))
+
+
+def _leaders(gibbs: Gibbs, scouts: Ints, masses: Floats, seen: Ints) -> Iterator[int]:
+    """Yield the heaviest scout of each mode, until the rest are negligible.
+
+    Two scouts share a mode if their features depart from the `seen` ones in the same direction.
+    """
+    X, usual = (np.hstack([*gibbs.features(state)]) for state in (scouts, seen))
+    departures = (X - usual.mean(axis=1, keepdims=True)) / (usual.std(axis=1, keepdims=True) + 1e-3)
+    departures /= np.linalg.norm(departures, axis=0)
+    least = masses.max() - _NEGLIGIBLE
+    for _ in range(_MOST_MODES):
+        if masses[leader := int(masses.argmax())] < least:
+            return
+        yield leader
+        masses = np.where(departures[:, leader] @ departures > _ALIKE, -np.inf, masses)

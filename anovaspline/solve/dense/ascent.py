@@ -11,6 +11,7 @@ In both, each column's regression on the others preconditions the steps and choo
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from anovaspline.integrate.monte_carlo.gibbs import Gibbs
 from anovaspline.integrate.monte_carlo.integrator import MonteCarlo
 from anovaspline.integrate.rules import RuleCheck
 from anovaspline.likelihood.likelihood import Expansion
-from anovaspline.likelihood.pseudo import PseudoLikelihood
+from anovaspline.likelihood.pseudo import PseudoLikelihood, Regression
 from anovaspline.solve.dense.curvature import Curvature
 from anovaspline.solve.dense.objectives import AnnealedLikelihood, PenalisedPseudoLikelihood
 from anovaspline.solve.dense.regressions import RegressionInverse
@@ -41,6 +42,7 @@ _REGRESSION_ROWS = 1536  # Enough to steer by. The last covariance takes more.
 _STALE = 0.05  # Nats per row that the fit may gain before the regressions are made again.
 _RETUNING = 0.003  # New λ's that gain fewer nats per row are not worth new factorisations.
 _NOISE = 0.01  # Nats per row that a step's noise would cost, if the sweeps were independent.
+_DRAWS_PER_ROW, _MOST_DRAWS = 2, 1 << 18  # They keep a step's noise below that of sampling.
 _ITERATIONS, _NOISE_ITERATIONS = 30, 12  # Of conjugate gradients: for a step, and for its noise.
 _CUTS = 4  # A step that fails so often is given up, and the next is more cautious.
 # A fit is spoilt if its C is in doubt by so many nats, or if it is so much worse than its proposal.
@@ -51,7 +53,9 @@ _SPOILT, _BACKING, _BACKINGS = 0.2, 0.8, 12
 class Ascent:
     """A dense `estimate` as it improves, with the `expansion` of the likelihood there.
 
-    The regressions are fitted to some `rows`, which stand for those of the problem.
+    The regressions are fitted to some `rows`, which stand for those of the problem. The estimate
+    is never quite the maximum. `excess` is the variance that this adds, over that of sampling, and
+    `remaining` is about the nats that further steps would gain.
     """
 
     inverse: RegressionInverse
@@ -61,6 +65,7 @@ class Ascent:
     ) -> None:
         self.problem, self.rows, self.estimate, self.rng = problem, rows, estimate, rng
         self.smoother = FellnerSchall(problem.smoothing, estimate, pooled=True)
+        self.excess, self.remaining = problem.n / rows.n, math.inf
         self._run(self._on_rules(_PARTICLES if estimate.has_ridge else _FEW_PARTICLES))
         self.pseudo = pseudo_likelihood(problem, rows, self.integrator)
         self._regress()
@@ -72,13 +77,14 @@ class Ascent:
         return AnnealedLikelihood(likelihood, self.integrator, self.expansion, precision)
 
     def by_pseudo_likelihood(self, tolerance: float) -> bool:
-        """Move to its maximum, unless that lowers the likelihood, and tell whether it did.
+        """Move to its maximum, and tell whether Akaike's criterion for the likelihood allowed that.
 
-        On a ridge it always would: the conditionals then say nothing of most of the space.
+        On a ridge it never would: the conditionals then say nothing of most of the space.
         """
-        start, inverse, before = self.estimate, self.inverse, self.here
+        start, inverse, n = self.estimate, self.inverse, self.problem.n
         if start.has_ridge:
             return False
+        least = self.expansion.value - self._edf().sum() - self.here.slack
         for _ in range(_PSEUDO_STEPS):
             objective = PenalisedPseudoLikelihood(self.estimate.θ, self.pseudo, self.inverse)
             step = newton.damped_step(objective)
@@ -86,8 +92,9 @@ class Ascent:
                 break
         for share in (1, 0.5):
             there = self.here.at(start.θ + share * (self.estimate.θ - start.θ))
-            if there.value > before.value - before.slack:
+            if there.expansion.value - self._edf().sum() > least:
                 self._arrive(there.expansion)
+                self.excess = max(n / self.rows.n - share, 0)
                 return share == 1
         self.estimate, self.inverse = start, inverse
         self.smoother = FellnerSchall(self.problem.smoothing, start, pooled=True)
@@ -101,25 +108,28 @@ class Ascent:
         """
         if self.integrator.particles < _PARTICLES:
             self._run(self.integrator.afresh(_PARTICLES))
-        caution = 1.0
+        caution, n = 1.0, self.problem.n
         for _ in range(steps):
             self._back_off()
-            here, dimension = self.here, self._edf().sum()
+            here, dimension = self.here, max(self._edf().sum(), 1)
             # The mean of B over N independent draws costs about edf / 2N nats a row.
-            here.particles.sweeps = math.ceil(dimension / (2 * _NOISE * _PARTICLES)) or 1
+            draws = max(dimension / (2 * _NOISE), min(_DRAWS_PER_ROW * n, _MOST_DRAWS))
+            here = here.averaged(math.ceil(draws / _PARTICLES))
             curvature = Curvature(here, self.pseudo, self.inverse, dimension, caution)
-            error = self.problem.n * here.particles.noise
+            error = n * here.particles.noise
             noise = float(error @ curvature.solve(error, _NOISE_ITERATIONS))
             direction = curvature.solve(here.gradient, _ITERATIONS)
             slope = float(here.gradient @ direction)
-            signal = max(1 - noise / slope, SHORT_STEP) if slope else 0.0
+            signal = 1 - noise / slope if slope > noise else 0.0
             step = newton.damped_step(replace(here, step=signal * direction), cuts=_CUTS)
-            remaining = slope / 2 - noise
+            share, own = signal * step.length, max(noise / dimension, n / draws)
+            self.excess = (1 - share) ** 2 * self.excess + share**2 * own
+            self.remaining = slope / 2 - noise
             if step.length == 1:  # A full step that gains little has shown its promise to be empty.
-                remaining = min(remaining, step.end.value - here.value + here.slack)
-            remaining += self._take(step)
+                self.remaining = min(self.remaining, step.end.value - here.value + here.slack)
+            self.remaining += self._take(step)
             self._arrive(step.end.expansion)
-            if remaining < tolerance:
+            if self.remaining < tolerance:
                 break
             caution = max(caution / (2 if step.length == 1 else max(step.length, 0.1)), 1)
             if not step.length:  # The trials may have found a mode that this run had missed.
@@ -127,13 +137,12 @@ class Ascent:
 
     def maximum(self) -> Maximum:
         """Return where the ascent stands, with a normaliser that is not yet confirmed."""
-        estimate, expansion, inverse = self.estimate, self.expansion, self.inverse
-        if expansion.gaps:
-            inverse = RegressionInverse(
-                inverse.regressions, inverse.precision, expansion.gaps.shares
-            )
+        estimate, expansion = self.estimate, self.expansion
+        inverse = posterior(self.inverse.regressions, estimate, expansion, self.excess)
         C = Normalizer(expansion.moments.log_normalizer, np.nan)
-        return Maximum(estimate, self.integrator, expansion, inverse, 0 * estimate.θ, True, C)
+        return Maximum(
+            estimate, self.integrator, expansion, inverse, 0 * estimate.θ, True, C, (), self.excess
+        )
 
     def _on_rules(self, particles: int) -> MonteCarlo:
         gibbs = Gibbs(Field(self.estimate.space, self.estimate.sizes))
@@ -206,3 +215,11 @@ def pseudo_likelihood(problem: Problem, rows: Sample, integrator: MonteCarlo) ->
     rows = problem.likelihood.completed(rows)
     rows = replace(rows, weights=rows.weights * (problem.n / rows.n))
     return PseudoLikelihood(integrator.gibbs.stars, rows)
+
+
+def posterior(
+    regressions: Sequence[Regression], estimate: Estimate, expansion: Expansion, excess: float
+) -> RegressionInverse:
+    """Return the covariance of θ, less sure for any empty cells and for an ascent's `excess`."""
+    shares = expansion.gaps.shares if expansion.gaps else np.ones(len(estimate.θ))
+    return RegressionInverse(regressions, estimate.precision, shares / (1 + excess))

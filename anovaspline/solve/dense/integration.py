@@ -1,6 +1,7 @@
 """A fit whose integrals are by annealing from a proposal."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from anovaspline.integrate.integrator import Normalizer
 from anovaspline.integrate.monte_carlo.confirm import confirm
 from anovaspline.integrate.monte_carlo.integrator import MonteCarlo
 from anovaspline.integrate.rules import RuleCheck
-from anovaspline.solve.dense.ascent import Ascent, pseudo_likelihood
+from anovaspline.solve.dense.ascent import Ascent, posterior, pseudo_likelihood
 from anovaspline.solve.dense.regressions import RegressionInverse
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.problem import Integration, Maximum, Problem
@@ -20,6 +21,7 @@ from anovaspline.solve.problem import Integration, Maximum, Problem
 # of C. Then the most steps that each takes by the likelihood itself.
 _LEFT_IN_A_ROUND, _LEFT = 0.03, 0.015
 _STEPS_IN_A_ROUND, _LAST_STEPS = 2, 8
+_UNFINISHED = 0.2  # A fit that leaves more nats per row than this says so.
 _MOST_ERROR = 0.05  # Of a C that counts as confirmed, in nats.
 _SHARES = (1, 0.9, 0.75, 0.5, 0.25, 0)  # Of the way from the proposal to the maximum.
 _COVARIANCE_ROWS = 4096  # Chosen by leverage, they give a standard error to a few per cent.
@@ -63,25 +65,38 @@ class MonteCarloIntegration(Integration):
             surprise = normalizer.value - here.particles.seen - 3 * here.particles.error
             if max(normalizer.error, surprise) <= _MOST_ERROR:
                 break
-        here.particles.sweeps = _MEAN_SWEEPS
+        here = here.averaged(_MEAN_SWEEPS)
         check = RuleCheck(ascent.integrator.field, here.θ, here.particles, {}, _RULE_DRAWS)
         error = math.hypot(normalizer.error, check.missed(maximum.estimate.sizes))
-        note = (
-            f"The fit was moved {1 - share:.0%} of the way to a sparser model, so that its "
-            "normaliser could be confirmed."
-        )
         maximum = replace(
             maximum,
             estimate=maximum.estimate.at(here.θ),
             expansion=here.expansion,
             normalizer=Normalizer(normalizer.value, error),
-            notes=(note,) * (share < 1),
+            notes=tuple(_notes(share, ascent.remaining / problem.n, error)),
         )
         return replace(maximum, inverse_hessian=self.inverse_hessian(problem, maximum))
 
     def inverse_hessian(self, problem: Problem, maximum: Maximum) -> RegressionInverse:
         assert isinstance(maximum.integrator, MonteCarlo)
-        estimate, gaps = maximum.estimate, maximum.expansion.gaps
         pseudo = pseudo_likelihood(problem, self.rows, maximum.integrator)
-        regressions = pseudo.regressions(estimate.θ, _COVARIANCE_ROWS)
-        return RegressionInverse(regressions, estimate.precision, gaps.shares if gaps else None)
+        regressions = pseudo.regressions(maximum.estimate.θ, _COVARIANCE_ROWS)
+        return posterior(regressions, maximum.estimate, maximum.expansion, maximum.excess)
+
+
+def _notes(share: float, remaining: float, error: float) -> Iterator[str]:
+    if remaining > _UNFINISHED:
+        yield (
+            f"The Monte Carlo fit stopped short of its maximum, by up to {remaining:.2g} nats a "
+            "row. Its normaliser holds all the same."
+        )
+    if share < 1:
+        yield (
+            f"The fit was moved {1 - share:.0%} of the way to a sparser model, so that its "
+            "normaliser could be confirmed."
+        )
+    if error > _MOST_ERROR:
+        yield (
+            f"The normaliser is in doubt by {error:.2g} nats, because a ridge is too thin to "
+            "integrate. With terms='auto', such a ridge may become a link."
+        )

@@ -79,6 +79,11 @@ class AnnealedLikelihood(newton.Objective):
         assert isinstance(self.expansion.moments, Particles)
         return self.expansion.moments
 
+    def averaged(self, sweeps: int) -> Self:
+        """Return the same run, with its moments averaged over so many further sweeps."""
+        moments = replace(self.particles, sweeps=sweeps)
+        return replace(self, expansion=replace(self.expansion, moments=moments))
+
     @property
     def value(self) -> float:
         return self.expansion.value - float(self.precision @ self.θ**2) / 2

@@ -19,14 +19,14 @@ class RegressionInverse(InverseHessian):
     test needs. It has no more information than the joint likelihood, and for normal columns it has
     as much. So the covariance of some entries is the least among the regressions that hold them.
 
-    `shares` are those of each coefficient's information that the rows' observed cells hold.
+    `shares` are those of each coefficient's information that count.
     """
 
     def __init__(
         self, regressions: Sequence[Regression], precision: Floats, shares: Floats | None = None
     ) -> None:
         super().__init__([], 0.0, precision)
-        self.regressions, self.exact = regressions, False
+        self.regressions = regressions
         self.counts = np.zeros(len(precision))  # The regressions that hold each coefficient.
         self.entries, self.covariances = [r.entries for r in regressions], list[Floats]()
         for regression in regressions:
