@@ -44,6 +44,7 @@ class _LogSpline(BaseEstimator):
         missing: str = "auto",
         seed: int = 0,
         links: Any = "auto",
+        integration: str = "auto",
     ) -> None:
         self.terms = terms
         self.columns = columns
@@ -55,6 +56,7 @@ class _LogSpline(BaseEstimator):
         self.missing = missing
         self.seed = seed
         self.links = links
+        self.integration = integration
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the density of X.
@@ -163,6 +165,7 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
         smoothing: Any = "auto",
         seed: int = 0,
         links: Any = "auto",
+        integration: str = "auto",
     ) -> None:
         self.terms = terms
         self.how = how
@@ -173,6 +176,7 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
         self.smoothing = smoothing
         self.seed = seed
         self.links = links
+        self.integration = integration
 
     def transform(self, X: Any) -> Any:
         """Return X with its empty cells filled, as a DataFrame if it was fitted to one."""

@@ -63,7 +63,8 @@ def notes_on(
         if column.candidates[0]().is_grouping and 0 < rank < axis.size - 1:
             notes.append(
                 f"In a Monte Carlo fit, the interactions of {plan.names[j]!r} tell apart only its "
-                f"{rank} commonest levels. With terms='auto', every level can differ."
+                f"{rank} commonest levels, so draws may pair the others as the data never do. "
+                "In an exact search, every level can differ."
             )
     if rivals := _unfitted_crossings(state, table.n):
         notes.append(
@@ -79,10 +80,11 @@ def _shortfall(state: State) -> str:
     """Return the note on the refused terms. It is logged if stated terms took some of the room."""
     plan, shortfalls, count = state.plan, state.shortfalls, len(state.shortfalls)
     worthiest = (f"{plan.label(s)} ({shortfalls[s]:.2g})" for s in list(shortfalls)[:3])
+    weak = ", with many weak pairs," * (state.all_pairs > sum(shortfalls.values()))
     note = (
         f"The budget, not the data, stopped the search: at least {count} more "
-        f"term{'s' * (count > 1)} would have gained about {state.shortfall:.2g} nats a row, led by "
-        f"{', '.join(worthiest)}."
+        f"term{'s' * (count > 1)}{weak} would have gained about {state.shortfall:.2g} nats a row, "
+        f"led by {', '.join(worthiest)}."
     )
     if any(len(s) > 1 for s in plan.include):
         _log.warning(note := f"{note} The stated terms took some of that room.")

@@ -176,6 +176,7 @@ def fit(
             censored=censored,
             links=False if options["no_links"] else "auto",
             seed=options["seed"],
+            integration="exact" if options["exact"] else "auto",
             weights=roles.get("weights"),
             counts=roles.get("counts"),
         )

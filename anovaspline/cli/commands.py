@@ -141,6 +141,7 @@ def demo(report: Path) -> None:
     help="NAME is a lower bound where FLAG is false. Also NAME=left:FLAG, and NAME=upper:NAME.",
 )
 @click.option("--no-links", is_flag=True, help="Link no column to those that determine it.")
+@click.option("--exact", is_flag=True, help="Never integrate by Monte Carlo.")
 @click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="S", help="For Monte Carlo fits."
 )

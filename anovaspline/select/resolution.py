@@ -13,6 +13,9 @@ from anovaspline.space.space import Ranks, Space
 # By the order of a term. They are low, because a rank can grow but never shrinks.
 _FIRST_RANK = {1: 6, 2: 4, 3: 3}
 _LENIENCE = 3  # A dense fit may start with this multiple of its limit before it pools any levels.
+# A base measure has every level's share already, so a main effect need only tell apart the levels
+# that the interactions do.
+_MOST_LEVELS = 16
 _GROWTH = 0.5  # Of a rank in one round.
 _WORTH = 0.4  # Nats that the roughest slice of a term must gain for the term to grow,
 _WORTH_PER_ROW = 1e-3  # and nats per row that the growth of an interaction must promise.
@@ -30,20 +33,22 @@ def dense_ranks(space: Space, terms: Sequence[Subset]) -> dict[Subset, Ranks]:
     The interactions first get fewer smooth functions. If that is not enough, they also give up the
     functions of their rarer levels and atoms.
     """
+    # A spline space that the user stated is never cut.
+    free = [axis.is_adaptive or not len(axis.partition) for axis in space.axes]
+
+    def at_most(most: int, s: Subset, ranks: Ranks) -> Ranks:
+        return tuple(min(k, most) if free[j] else k for j, k in zip(s, ranks, strict=True))
+
     for cut in range(_FIRST_RANK[2]):
         wanted = {order: max(rank - cut * (order > 1), 1) for order, rank in _FIRST_RANK.items()}
         ranks = {s: space.starting_ranks(s, wanted.get(len(s), 1)) for s in terms}
+        ranks = {s: at_most(_MOST_LEVELS, s, ranks[s]) for s in terms}
         if sum(map(math.prod, ranks.values())) <= MONTE_CARLO_DIMENSION:
             return ranks
-    # A spline space that the user stated is never cut.
-    free = [axis.is_adaptive or not len(axis.partition) for axis in space.axes]
     for most in range(max(map(max, ranks.values())) - 1, 0, -1):
         if sum(map(math.prod, ranks.values())) <= _LENIENCE * MONTE_CARLO_DIMENSION:
             break
-        for s in (s for s in terms if len(s) > 1):
-            ranks[s] = tuple(
-                min(k, most) if free[j] else k for j, k in zip(s, ranks[s], strict=True)
-            )
+        ranks |= {s: at_most(most, s, ranks[s]) for s in terms if len(s) > 1}
     return ranks
 
 

@@ -79,12 +79,10 @@ def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tu
             state.after(maximum), maximum, state.problem.likelihood.completed(sample)
         )
         ranks, problem, estimate = state.estimate.space.ranks, state.problem, state.estimate
-        if (
-            yields
-            and k >= _SURE_ROUNDS
-            and not _pooled_worth(state)
-            and will_outgrow(state, residuals)
-        ):
+        if state.plan.effort < 1 and state.is_spent:
+            return state, False
+        ready = yields and k >= _SURE_ROUNDS and not _pooled_worth(state)
+        if ready and will_outgrow(state, residuals):
             return state, True
         if growing:
             if order > 1:

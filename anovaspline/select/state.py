@@ -150,6 +150,12 @@ class State:
         """Return the state whose estimate has these terms."""
         return replace(self, estimate=self.estimate.with_ranks(ranks, self.problem.smoothing))
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether the rounds so far have done all the work that the plan's effort allows."""
+        spent = self.path[-1].work / self.plan.effort
+        return affordable_step(spent, self.problem.n, len(self.plan.names), gaps=False) <= 0
+
     def budget(self, ranks: Mapping[Subset, Ranks]) -> Budget:
         """Return the room that these terms leave. The first round's forest may take any work."""
         problem, estimate = self.problem, self.estimate

@@ -30,7 +30,7 @@ _FAR = 1.0  # Nats by which a scout's importance ratio exceeds every particle's,
 
 @dataclass(frozen=True, eq=False)
 class HiddenMode:
-    """Modes with exp(`log_odds`) times the seen mass, and one block in the heaviest as a `state`."""
+    """Modes with exp(`log_odds`) times the seen mass, and a block in the heaviest as a `state`."""
 
     state: Ints
     log_odds: float
