@@ -80,7 +80,7 @@ def _shortfall(state: State) -> str:
     """Return the note on the refused terms. It is logged if stated terms took some of the room."""
     plan, shortfalls, count = state.plan, state.shortfalls, len(state.shortfalls)
     worthiest = (f"{plan.label(s)} ({shortfalls[s]:.2g})" for s in list(shortfalls)[:3])
-    weak = ", with many weak pairs," * (state.all_pairs > sum(shortfalls.values()))
+    weak = ", with many weak pairs," if state.all_pairs > sum(shortfalls.values()) else ""
     note = (
         f"The budget, not the data, stopped the search: at least {count} more "
         f"term{'s' * (count > 1)}{weak} would have gained about {state.shortfall:.2g} nats a row, "

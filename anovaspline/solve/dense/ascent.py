@@ -129,7 +129,7 @@ class Ascent:
                 self.remaining = min(self.remaining, step.end.value - here.value + here.slack)
             self.remaining += self._take(step)
             self._arrive(step.end.expansion)
-            if self.remaining < tolerance:
+            if self.remaining < tolerance + n * here.particles.error:  # No run could show less.
                 break
             caution = max(caution / (2 if step.length == 1 else max(step.length, 0.1)), 1)
             if not step.length:  # The trials may have found a mode that this run had missed.

@@ -20,7 +20,7 @@ from anovaspline.solve.problem import Integration, Maximum, Problem
 # The nats per row that a round's fit may leave ungained, and the last fit, which is about the error
 # of C. Then the most steps that each takes by the likelihood itself.
 _LEFT_IN_A_ROUND, _LEFT = 0.03, 0.015
-_STEPS_IN_A_ROUND, _LAST_STEPS = 2, 8
+_STEPS_IN_A_ROUND, _LAST_STEPS = 2, 12
 _UNFINISHED = 0.2  # A fit that leaves more nats per row than this says so.
 _MOST_ERROR = 0.05  # Of a C that counts as confirmed, in nats.
 _SHARES = (1, 0.9, 0.75, 0.5, 0.25, 0)  # Of the way from the proposal to the maximum.

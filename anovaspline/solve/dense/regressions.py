@@ -28,6 +28,7 @@ class RegressionInverse(InverseHessian):
         super().__init__([], 0.0, precision)
         self.regressions = regressions
         self.counts = np.zeros(len(precision))  # The regressions that hold each coefficient.
+        self._damping = np.zeros(len(precision))
         self.entries, self.covariances = [r.entries for r in regressions], list[Floats]()
         for regression in regressions:
             entries, hessian = regression.entries, regression.information.astype(float)
@@ -38,6 +39,7 @@ class RegressionInverse(InverseHessian):
             root = inverse_root(hessian)
             self.covariances.append(root.T @ root)
             self.counts[entries] += 1
+            self._damping[entries] += _DAMPING * np.abs(regression.information.diagonal())
 
     @cached_property
     def variances(self) -> Floats:
@@ -70,10 +72,9 @@ class RegressionInverse(InverseHessian):
 
     def times(self, v: Floats) -> Floats:
         """Return Σ_j H_j v, the pseudo-likelihood's information times v."""
-        product, v = np.zeros(self.dimension), v.astype(np.float32)
+        product, single = self._damping * v, v.astype(np.float32)
         for regression in self.regressions:
-            H, own = regression.information, v[regression.entries]
-            product[regression.entries] += H @ own + _DAMPING * np.abs(H.diagonal()) * own
+            product[regression.entries] += regression.information @ single[regression.entries]
         return product
 
     @cached_property
