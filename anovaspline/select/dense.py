@@ -16,7 +16,7 @@ from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks
 from anovaspline.terms import subsets
 
-_TRIPLES_PER_COLUMN = 10  # Many overlap, so with half as many the wide benchmark tables lose 0.1.
+_TRIPLES_PER_COLUMN = 10  # Twice as many gain 0.2 nats on the plants table, for a fifth more time.
 _MOST_ADDED = 6000  # Coefficients in one round.
 _AKAIKE = 2  # A term stays if its Wald statistic is over this multiple of its edf.
 # The entries of all the regressions' Hessians, which then take 400 MB. All the pairs of 290 binary
