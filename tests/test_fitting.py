@@ -199,7 +199,7 @@ def test_bad_arguments_are_named(rng, options, message):
         asp.fit({"a": rng.normal(size=50), "b": rng.normal(size=50)}, **options)
 
 
-@pytest.mark.parametrize(("columns", "terms"), [(200, 3), (150, 2), (1001, "auto")])
+@pytest.mark.parametrize(("columns", "terms"), [(200, 3), (201, 2), (1001, "auto")])
 def test_too_large_a_model_is_refused(columns, terms):
     with pytest.raises(asp.TooLargeError, match="Use"):
         asp.fit(np.empty((0, columns)), terms)
