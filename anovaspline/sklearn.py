@@ -1,16 +1,28 @@
 """scikit-learn estimators. They need the extra ``anovaspline[sklearn]``."""
 
+import inspect
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, DensityMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    DensityMixin,
+    OneToOneFeatureMixin,
+    OutlierMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from anovaspline.arrays import Floats
+from anovaspline.arrays import Floats, Ints
 from anovaspline.data.sources import as_chunk, length, library_of
+from anovaspline.distribution.outliers import Outlyingness, gross_rows
 from anovaspline.errors import DataError
 from anovaspline.fitting import fit
+from anovaspline.model import Model
+
+_FIT_PARAMETERS = inspect.signature(fit).parameters
+_FALSE_ALARMS = 0.01  # The share of a model's own draws that a detector flags by default.
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> Floats:
@@ -64,8 +76,12 @@ class _LogSpline(BaseEstimator):
         Whole-number weights are repeated rows, as elsewhere in scikit-learn. Any others are
         sampling weights, whose scale does not matter.
         """
-        table, options = self._table(X, reset=True), self.get_params(deep=False)
-        options.pop("how", None)
+        self.model_ = self._fitted(self._table(X, reset=True), sample_weight)
+        return self
+
+    def _fitted(self, table: Any, sample_weight: Any, **changes: Any) -> Model:
+        """Return the model of a table, under the estimator's parameters with some `changes`."""
+        options = {k: v for k, v in self.get_params(deep=False).items() if k in _FIT_PARAMETERS}
         if sample_weight is not None:
             weights = _checked_weights(sample_weight, length(as_chunk(table)))
             options["weights" if (weights % 1).any() else "counts"] = weights
@@ -74,8 +90,7 @@ class _LogSpline(BaseEstimator):
             options["columns"] = {
                 name: None for name, cells in table.items() if not pd.isna(cells).all()
             }
-        self.model_ = fit(table, **options)
-        return self
+        return fit(table, **options | changes)
 
     def _table(self, X: Any, reset: bool) -> Any:
         """X, checked in scikit-learn's way and under the names that it was fitted with."""
@@ -189,3 +204,85 @@ class LogSplineImputer(OneToOneFeatureMixin, TransformerMixin, _LogSpline):
             if hasattr(self, "feature_names_in_") and hasattr(X, "columns")
             else filled.to_numpy()
         )
+
+
+class LogSplineOutlierDetector(OutlierMixin, _LogSpline):
+    """Flags rows that lie far from a density, as `IsolationForest` does, in any raw table.
+
+    The density is fitted without the rows that lie grossly far from the rest, so the fitted rows
+    themselves can be scored. The other parameters are as in `anovaspline.fit`.
+
+    Parameters
+    ----------
+    contamination
+        The share of the fitted rows to flag. With ``"auto"``, a row is flagged if it is more
+        outlying than 99% of the density's own draws.
+
+    Attributes
+    ----------
+    model_
+        The fitted `Model`, whose `explain` says which cells make a row unusual.
+    offset_
+        The score below which a row is flagged.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> LogSplineOutlierDetector().fit(X).predict([[0, 0], [0, 9]]).tolist()
+    [1, -1]
+    """
+
+    def __init__(
+        self,
+        terms: Any = "auto",
+        *,
+        contamination: float | str = "auto",
+        columns: Any = None,
+        basis: Any = None,
+        partition: Any = None,
+        penalty: Any = None,
+        smoothing: Any = "auto",
+        seed: int = 0,
+        links: Any = "auto",
+        integration: str = "auto",
+    ) -> None:
+        self.terms = terms
+        self.contamination = contamination
+        self.columns = columns
+        self.basis = basis
+        self.partition = partition
+        self.penalty = penalty
+        self.smoothing = smoothing
+        self.seed = seed
+        self.links = links
+        self.integration = integration
+
+    def fit(self, X: Any, y: Any = None) -> Self:  # type: ignore[override]
+        """Fit the density of the rows of X that are not gross, and set the threshold."""
+        share = self.contamination
+        if share != "auto" and not (isinstance(share, float) and 0 < share <= 0.5):
+            raise DataError(f"contamination={share!r} must be 'auto', or over 0 and up to 0.5.")
+        table = self._table(X, reset=True)
+        # The columns alone, which are quick to fit, say what each one is.
+        alone = self._fitted(table, None, terms=1, links=False, integration="auto")
+        gross = gross_rows(alone.codecs, alone.encode(table).values)
+        self.model_ = self._fitted(table, ~gross if gross.any() else None)
+        self._outlyingness = Outlyingness(self.model_, self.seed)
+        if isinstance(share, float):
+            self.offset_ = float(np.quantile(self.score_samples(X), share))
+        else:
+            self.offset_ = float(np.log(_FALSE_ALARMS))
+        return self
+
+    def score_samples(self, X: Any) -> Floats:
+        """About the log of the chance that a draw is as outlying. Lower is more unusual."""
+        check_is_fitted(self)
+        return -self._outlyingness(self.model_.encode(self._table(X, reset=False)))
+
+    def decision_function(self, X: Any) -> Floats:
+        """The score less `offset_`, which is negative for an outlier."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Ints:
+        """Return −1 for each outlier, and 1 for each other row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)

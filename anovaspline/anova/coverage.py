@@ -8,6 +8,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, mode_products
 from anovaspline.axes.axis import Axis
 from anovaspline.bases.basis import dense
+from anovaspline.data.strays import fence
 from anovaspline.data.table import Table
 from anovaspline.space.design import Design, Subset
 
@@ -52,11 +53,30 @@ class Histogram:
         return cls(lower + width * edges, shares, at_atoms)
 
 
+def _fences(axis: Axis, y: Floats) -> Floats:
+    """Return the values beyond which a column's are stray, judged on the scale of its splines."""
+    if (scale := axis.scale) is None:
+        return np.array([-np.inf, np.inf])
+    y = y[~np.isnan(y)]
+    values, counts = np.unique(scale.forward(y[axis.atom_index(y) < 0]), return_counts=True)
+    if len(values) < 2:
+        return np.array([-np.inf, np.inf])
+    # Tied values are spread over the smaller gap beside them, as they were before rounding.
+    gaps = np.minimum(*(np.pad(np.diff(values), side, "edge") for side in ((1, 0), (0, 1))))
+    places = (
+        np.arange(counts.sum()) + 0.5 - (counts.cumsum() - counts).repeat(counts)
+    ) / counts.repeat(counts)
+    t = values.repeat(counts) + (places - 0.5) * gaps.repeat(counts)
+    ends = scale.inverse(np.array([-fence(-t[::-1]), fence(t)]))
+    return np.array([axis.atoms.min(initial=ends[0]), axis.atoms.max(initial=ends[1])])
+
+
 @dataclass(frozen=True, eq=False)
 class Coverage:
-    """Each column's range and histogram, and each term's kernel-weighted counts of rows."""
+    """Each column's range, fences and histogram, and each term's kernel-weighted counts of rows."""
 
     ranges: Floats
+    fences: Floats
     histograms: tuple[Histogram, ...]
     pieces: int
     counts: dict[Subset, Floats]
@@ -80,6 +100,7 @@ class Coverage:
         ends = [axis.at_position(np.array([0.0, 1.0])) for axis in axes]
         return cls(
             np.where(np.isfinite(table.ranges), table.ranges, ends),
+            np.array([*map(_fences, axes, table.observations.values, strict=True)]),
             tuple(histograms),
             pieces,
             counts,

@@ -143,7 +143,7 @@ class Record:
     def distribution(self) -> LogSpline:
         """The fitted density."""
         limits = EXACT_LIMITS if self.diagnostics.method == "exact" else QUICK_LIMITS
-        return LogSpline.of(self.estimate, self.log_normalizer, limits)
+        return LogSpline.of(self.estimate, self.log_normalizer, limits, self.coverage.fences)
 
     @cached_property
     def importances(self) -> Importances:

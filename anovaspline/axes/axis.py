@@ -21,6 +21,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, Ints, sparse_rows
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis
+from anovaspline.axes.scales import Scale
 from anovaspline.data.ties import tie_tolerance
 
 MAX_NODES = 1024  # With so many, a conditional spread of 0.3% of the column's own is resolved.
@@ -246,6 +247,11 @@ class Axis(ABC):
         return np.hstack([diffuse.clip(0, 1), atoms])
 
     # The coordinate u in [0, 1], along which the diffuse part's basis is laid out.
+
+    @property
+    def scale(self) -> Scale | None:
+        """The scale on which the coordinate is linear, if the axis has one and is not a circle."""
+        return None
 
     def position(self, y: Floats) -> Floats:
         """Return the coordinate of each value."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Floats, Ints, sparse_rows
 from anovaspline.axes.axis import Axis
 
 
@@ -46,6 +46,5 @@ class Interpolation:
         return indices, factors
 
     def at(self, values: Floats, y: Floats) -> Floats:
-        """Return a function at y, given its `values` at the coordinates and the atoms."""
-        indices, factors = self.weights(y)
-        return np.sum(self.coefficients(values)[indices] * factors, axis=1)
+        """Return functions at y, given their `values` (coordinates and atoms, functions)."""
+        return sparse_rows(*self.weights(y), len(values)) @ self.coefficients(values)

@@ -12,7 +12,7 @@ from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis, spline_eigenbases, starting_order, with_atoms
 from anovaspline.axes.measures import Measure
 from anovaspline.axes.quadrature import GaussRules, is_exact
-from anovaspline.axes.scales import Coordinate
+from anovaspline.axes.scales import Coordinate, Scale
 from anovaspline.bases import Basis, BSpline
 from anovaspline.bases.basis import checked_runs, dense, design_matrix
 
@@ -171,6 +171,10 @@ class SplineAxis(Axis):
             u,
         )
         return nodes, np.vstack([dense(*self._diffuse_runs(u), self.size), indicators])
+
+    @property
+    def scale(self) -> Scale | None:
+        return None if self.periodic else self.coordinate.scale
 
     def position(self, y: Floats) -> Floats:
         return self.coordinate.forward(y)

@@ -22,6 +22,8 @@ from anovaspline.data.sources import Chunk
 from anovaspline.errors import DataError
 from anovaspline.terms import check_names
 
+_UNUSUAL, _NAMED_CELLS = 0.01, 3  # A score names so many cells, if their tails are under this.
+
 logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summary shows the notes.
 
 
@@ -192,14 +194,14 @@ def _parser(codec: Codec, spelling: Spelling) -> Parser:
     return cells.labels if codec.storage == "timedelta" else partial(spelling.numbers, codec.name)
 
 
-def _reading_for(model: asp.Model, table: TableFile) -> tuple[list[str], dict[str, Parser]]:
+def _reading_for(
+    model: asp.Model, table: TableFile, unread: str | None = None
+) -> tuple[list[str], dict[str, Parser]]:
     """Return the columns that a model reads, and a parser for each under its name in the file."""
-    columns = list(table.head.columns)
-    parsers = {
-        codec.name: _parser(codec, table.spelling) for codec in model.codecs[: len(model.columns)]
-    }
+    columns, codecs = list(table.head.columns), model.codecs[: len(model.columns)]
+    parsers = {c.name: _parser(c, table.spelling) for c in codecs if c.name != unread}
     for name, how in model.record.censored.items():
-        if how.partner.casefold() in map(str.casefold, columns):
+        if name != unread and how.partner.casefold() in map(str.casefold, columns):
             parsers[how.partner] = parsers[name] if how.upper else cells.labels
     return list(parsers), dict(
         zip(_resolve(parsers, columns, "The model"), parsers.values(), strict=True)
@@ -248,9 +250,51 @@ def score(
         if explain:
             terms = model.contributions(rows).to_pandas().set_axis(frame.index)
             parts.append(terms if "missing" in terms else terms.assign(missing=0.0))
+            parts.append(_unusual_cells(model.explain(rows)).set_axis(frame.index))
         return pd.concat(parts, axis=1)
 
     write_csv(starmap(scored, table.rows(parsers)), output)
+
+
+def _unusual_cells(tails: pd.DataFrame) -> pd.Series:
+    """Return each row's most unusual cells as text, with their tail probabilities."""
+    p, names = tails.fillna(1).to_numpy(), tails.columns
+    text = pd.Series("", tails.index, name="unusual_cells")
+    for i in np.flatnonzero(p.min(axis=1, initial=1) < _UNUSUAL):
+        worst = (j for j in np.argsort(p[i], kind="stable")[:_NAMED_CELLS] if p[i, j] < _UNUSUAL)
+        text.iloc[i] = "; ".join(f"{names[j]} ({p[i, j]:.1g})" for j in worst)
+    return text
+
+
+def predict(
+    model: asp.Model,
+    table: TableFile,
+    column: str,
+    output: Path | None,
+    keep: Sequence[str],
+    quantiles: str | None,
+) -> None:
+    """Predict one column of a file, chunk by chunk."""
+    (name,) = _resolve([column], model.columns, "COLUMN")
+    kept = _listed(keep, list(table.head.columns), "--keep")
+    names, parsers = _reading_for(model, table, unread=name)
+    try:
+        levels = [float(text) for text in quantiles.split(",")] if quantiles else []
+    except ValueError:
+        raise DataError(f"--quantiles {quantiles!r} must be numbers, such as 0.05,0.95.") from None
+
+    def predicted(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
+        rows = dict(zip(names, chunk.values(), strict=True)) | {name: np.full(len(frame), None)}
+        best = model.predict(name, rows)
+        parts = [best.rename(f"predicted {name}") if name in kept else best]
+        if model.codecs[model.columns.index(name)].labels:
+            parts.append(model.probabilities(name, rows).rename(columns="P({})".format))
+        if levels:
+            values = model.quantile(name, levels, rows)
+            parts.append(pd.DataFrame(values, columns=[f"q{q:g}" for q in levels]))
+        return pd.concat([frame[kept], *(part.set_axis(frame.index) for part in parts)], axis=1)
+
+    write_csv(starmap(predicted, table.rows(parsers)), output)
 
 
 def sample(

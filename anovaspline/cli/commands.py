@@ -168,7 +168,9 @@ def fit(data: Path, output: Path | None, report: Path | None, terms: str, **opti
     "-o", "--output", type=_OUT, metavar="CSV", help="Write here, not to standard output."
 )
 @click.option("--keep", multiple=True, metavar="ID", help="Copy these columns to the output.")
-@click.option("--explain", is_flag=True, help="Add each term's part of logpdf.")
+@click.option(
+    "--explain", is_flag=True, help="Name the unusual cells, and add each term's part of logpdf."
+)
 @_reading_options
 def score(
     model: Path,
@@ -212,6 +214,38 @@ def impute(
 
     _check_paths([model, data], [output])
     actions.impute(asp.load(model), actions.open_table(data, **reading), output, best, seed)
+
+
+@main.command()
+@click.argument("model", type=_IN)
+@click.argument("data", type=_IN)
+@click.argument("column")
+@click.option(
+    "-o", "--output", type=_OUT, metavar="CSV", help="Write here, not to standard output."
+)
+@click.option("--quantiles", metavar="Q,Q", help="Add these quantiles, such as 0.05,0.95.")
+@click.option("--keep", multiple=True, metavar="ID", help="Copy these columns to the output.")
+@_reading_options
+def predict(
+    model: Path,
+    data: Path,
+    column: str,
+    output: Path | None,
+    quantiles: str | None,
+    keep: tuple[str, ...],
+    **reading: Any,
+) -> None:
+    """Write one column's mean, or its likeliest label and each label's probability, as CSV.
+
+    \b
+    Example:
+      anovaspline predict model.nc new.csv price --quantiles 0.05,0.95 --keep id
+    """
+    from anovaspline.cli import actions
+
+    _check_paths([model, data], [output])
+    table = actions.open_table(data, **reading)
+    actions.predict(asp.load(model), table, column, output, keep, quantiles)
 
 
 @main.command()

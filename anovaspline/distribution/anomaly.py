@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anovaspline.arrays import Floats, blocks
+from anovaspline.arrays import Bools, Floats, blocks
 from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
@@ -14,6 +14,7 @@ from anovaspline.distribution.section import Section
 # The draws to rank among. Each row with empty cells costs an integral, and each row of a
 # conditional fit has draws of its own.
 _DRAWS, _DRAWS_IF_INCOMPLETE, _DRAWS_FOR_EACH = 50_000, 4000, 1000
+_STRAY = 20.0  # Nats, which is about what a tail gains at most by stretching to a stray value.
 _TIED = 2e-3  # Nats within which a point mass and a row's score agree, given the error of rules.
 
 
@@ -22,16 +23,17 @@ def tail_probabilities(
 ) -> Floats:
     """Rank each row's density among those of draws that have the same cells empty.
 
-    The draws are rounded as the data are, since rounding takes a row off a thin ridge.
+    The draws are rounded as the data are, since rounding takes a row off a thin ridge. In a joint
+    density, those with a stray value are left out, and a row with one ranks below all the others.
     """
     section = section.for_ranking
     rows = _uncensored(section.distribution, rows)
     scores, shares = _comparable(section, rows, section.log_density(rows)), np.empty(len(rows))
     for empty, group in rows.patterns():
         if not section.given:
-            shares[group] = _rank_among(
-                scores[group], _reference(section, codecs, tuple(empty), seed)
-            )
+            reference, own = _reference(section, codecs, tuple(empty), seed), scores[group]
+            lowered = _STRAY * _strays(section, rows[group])
+            shares[group] = _rank_among(own - lowered, reference)
             continue
         shares[group] = np.where(scores[group] == -np.inf, 0, np.nan)
         group = group[np.isfinite(scores[group])]
@@ -58,6 +60,11 @@ def _comparable(section: Section, rows: Observations, log_densities: Floats) -> 
     return log_densities - section.distribution.log_widths(rows)
 
 
+def _strays(section: Section, rows: Observations) -> Bools:
+    """Tell which rows have a stray value, unless a condition may have made that the usual one."""
+    return section.distribution.strays(rows) & np.isnan(section.fixed.values).all()
+
+
 def _reference(
     section: Section, codecs: Sequence[Codec], empty: tuple[int, ...], seed: int
 ) -> Floats:
@@ -70,6 +77,7 @@ def _reference(
     if (empty, seed) not in cache:
         count = _DRAWS_IF_INCOMPLETE if empty else _DRAWS
         drawn = Observations(cache["draws", seed][:, :count]).without(empty)
+        drawn = drawn[~_strays(section, drawn)]
         cache[empty, seed] = np.sort(_comparable(section, drawn, section.log_density(drawn)))[None]
     return cache[empty, seed]
 

@@ -22,6 +22,7 @@ from anovaspline.data.kinds import Kind
 from anovaspline.data.matching import match_columns
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.anomaly import tail_probabilities
+from anovaspline.distribution.explanation import cell_tails, has_few_values, level_probabilities
 from anovaspline.distribution.filling import best_values, filled_in
 from anovaspline.distribution.gaps import GapTree, draw_gaps
 from anovaspline.distribution.section import Section
@@ -104,7 +105,8 @@ class Density:
         """Return the probability of so low a density, among rows with the same observed columns.
 
         Under the model it is uniform, so flagging values below α gives false alarms at the rate α.
-        It does not depend on the columns' units.
+        It does not depend on the columns' units. Stray values among the fitted rows, which lie
+        beyond a gap in their column, count as unusual even though the density reaches them.
         """
         _generator(seed)  # Refuse a bad seed, even if no draw turns out to be needed.
         return tail_probabilities(self.section, self.codecs, self.encode(rows), seed)
@@ -232,14 +234,72 @@ class Density:
 
     def quantile(self, name: Any, q: Any, rows: Any) -> Any:
         """Return one column's quantiles given each row's other cells, of shape (rows, len(q))."""
-        (j,), levels = self.positions_of([str(name)]), _probabilities(q)
-        if j in self.section.given:
-            raise DataError(f"{name!r} is given, not modelled, so it has no quantiles.")
-        known = self._encoded(self._matched(rows, optional=str(name))).without([j])
-        marginals = self.section.marginals(j, self._conditions(known))
+        (j, known), levels = self._asked(name, rows), _probabilities(q)
+        marginals = self.section.marginals(j, known)
         parts = (marginal.quantiles(levels) for _, marginal in marginals)
         values = np.vstack([np.empty((0, len(levels))), *parts])
         return np.asarray(self.codecs[j].decode(values.ravel())).reshape(values.shape)
+
+    def predict(self, name: Any, rows: Any) -> pd.Series:
+        """Return one column's best value in each row, given the row's other observed cells.
+
+        That is the conditional mean of a number, or the likeliest label. The rows may lack the
+        column itself, and any values that they have of it are ignored.
+        """
+        j, known = self._asked(name, rows)
+        codec, rng = self.codecs[j], np.random.default_rng(0)
+        if codec.labels:
+            values, p = level_probabilities(self.section, j, known)
+            y = values[p.argmax(axis=1)]
+        else:
+            y = best_values(self.section.distribution, self.codecs, known, rng)[j]
+        best = codec.decode(y) if codec.labels or codec.is_time else y
+        return pd.Series(best, _index_of(rows, len(y)), name=codec.name)
+
+    def probabilities(self, name: Any, rows: Any) -> pd.DataFrame:
+        """Return the probability of each level of one column, given each row's other cells.
+
+        The column must have labels, or only a few values.
+
+        Examples
+        --------
+        >>> import anovaspline as asp
+        >>> model = asp.fit(asp.penguins()[["species", "island"]])
+        >>> model.probabilities("species", {"island": ["Torgersen"]}).idxmax(axis=1).tolist()
+        ['Adelie']
+        """
+        j, known = self._asked(name, rows)
+        codec, axis = self.codecs[j], self.section.distribution.axes[j]
+        if not (codec.labels or has_few_values(axis)):
+            raise DataError(
+                f"Column {codec.name!r} has too many values for each to have a probability. Use "
+                "predict or quantile, or declare it asp.Categorical()."
+            )
+        values, p = level_probabilities(self.section, j, known)
+        levels = pd.Index(np.asarray(codec.decode(values)), name=codec.name)
+        return pd.DataFrame(p, _index_of(rows, len(p)), levels)
+
+    def explain(self, rows: Any) -> pd.DataFrame:
+        """Return how unusual each cell is given the rest of its row, over rows × columns.
+
+        For a number or an ordered level, that is twice the probability of its nearer tail. For any
+        other label or a periodic value, it is the probability of one that is no likelier. A cell
+        that is empty, censored or given has NaN.
+
+        Examples
+        --------
+        >>> import anovaspline as asp
+        >>> penguins = asp.penguins().drop(columns="year")
+        >>> asp.fit(penguins).explain(penguins[:1].assign(body_mass_g=6000)).idxmin(axis=1).tolist()
+        ['body_mass_g']
+        """
+        known, section = self.encode(rows), self.section
+        self._conditions(known)
+        cells = {
+            name: cell_tails(section, self.codecs[j], j, known) if j in section.modelled else np.nan
+            for name, j in self._index.items()
+        }
+        return pd.DataFrame(cells, _index_of(rows, len(known)), dtype=float)
 
     def mean(self) -> pd.Series:
         """Return the mean of each column that is not categorical."""
@@ -286,6 +346,14 @@ class Density:
     def encode(self, rows: Any) -> Observations:
         # For the library's own use.
         return self._encoded(self._matched(rows))
+
+    def _asked(self, name: Any, rows: Any) -> tuple[int, Observations]:
+        """Return the position of a column to predict, and the rows without it."""
+        (j,) = self.positions_of([str(name)])
+        if j in self.section.given:
+            raise DataError(f"{name!r} is given, not modelled, so it cannot be predicted.")
+        known = self._encoded(self._matched(rows, optional=str(name))).without([j])
+        return j, self._conditions(known)
 
     def _limits(self, rows: Any) -> Observations:
         """Encode the upper limits of a `cdf`, which are neither censored nor wrapped."""
@@ -364,6 +432,10 @@ class Density:
                     f"Row {empty[0]} has no usable value of the given column {name!r}, whose own "
                     "distribution is not modelled. Fill it in, or leave the row out."
                 )
+
+
+def _index_of(rows: Any, count: int) -> pd.Index:
+    return rows.index if isinstance(rows, pd.DataFrame) else pd.RangeIndex(count)
 
 
 def _probabilities(q: Any) -> Floats:

@@ -98,6 +98,25 @@ class Distribution(ABC):
         """Tell whether the cells of column j's `marginal` are cells of its axis, and resolve it."""
         return True
 
+    def strays(self, rows: Observations) -> Bools:
+        """Tell which rows have a value beyond its column's fences."""
+        return np.zeros(len(rows), dtype=bool)
+
+    def is_in_a_link(self, j: int) -> bool:
+        """Tell whether column j's `marginal`, given all the rest, would have to be simulated."""
+        return False
+
+    def unstranded(self, rows: Observations, j: int) -> Observations:
+        """Return the rows without any cell but column j's whose density has to be simulated."""
+        return rows
+
+    def fixed_by_rule(self, j: int, rows: Observations) -> Floats:
+        """Where an exact rule fixes column j, return 1, or the chance of a breach if it is broken.
+
+        Elsewhere it is NaN.
+        """
+        return np.full(len(rows), np.nan)
+
     @property
     def for_ranking(self) -> Distribution:
         """The same distribution, with any simulated densities only as precise as a rank needs."""

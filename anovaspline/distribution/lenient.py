@@ -59,6 +59,9 @@ class Lenient(Distribution):
         self.covariates, self.needs_given = covariates, covariates is None
         self._open = [j for j, axis in enumerate(self.axes) if axis.unseen_mass]
 
+    def strays(self, rows: Observations) -> Bools:
+        return self.strict.strays(rows)
+
     def _emptied(self, rows: Observations) -> Observations:
         """Return the rows with each unseen label made empty."""
         unseen = {j: self.axes[j].is_unseen(rows.values[j]) for j in self._open}

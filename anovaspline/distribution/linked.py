@@ -18,7 +18,7 @@ from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
 from anovaspline.distribution.stranded import MOST_COPIES, Completed, Completer
-from anovaspline.links.link import CELLS, Relation, Rule, Trend
+from anovaspline.links.link import CELLS, Lookup, Relation, Rule, Trend
 from anovaspline.links.recording import passes_an_end, recorded
 from anovaspline.links.solving import is_whole
 from anovaspline.links.system import Links
@@ -126,6 +126,31 @@ class Linked(Distribution):
 
     def is_on_its_axis(self, j: int) -> bool:
         return j not in self.links.of
+
+    def strays(self, rows: Observations) -> Bools:
+        return self.inner.strays(self._inward(self._known(rows)))
+
+    def is_in_a_link(self, j: int) -> bool:
+        return isinstance(self.links.of.get(j), Rule) or any(
+            j in link.parents for link in self.links.links
+        )
+
+    def unstranded(self, rows: Observations, j: int) -> Observations:
+        y = rows.values.copy()
+        for column, link in self.links.of.items():
+            if column != j and not isinstance(link, Lookup):
+                y[column, np.isnan(y[link.parents]).any(axis=0)] = np.nan
+        return Observations(y, rows.intervals)
+
+    def fixed_by_rule(self, j: int, rows: Observations) -> Floats:
+        p, y = np.full(len(rows), np.nan), self._known(rows).values
+        for link in self.links.links:
+            # A lookup does not fix its key, since many keys may share a value.
+            fixes = link.column == j or (isinstance(link, Relation) and j in link.parents)
+            if isinstance(link, Rule) and fixes:
+                whole = np.flatnonzero(~np.isnan(y[[link.column, *link.parents]]).any(axis=0))
+                p[whole] = np.fmin(p[whole], np.where(link.is_broken(y[:, whole]), link.chance, 1))
+        return p
 
     def possible(self, j: int, y: Floats) -> Bools:
         link = self.links.of.get(j)

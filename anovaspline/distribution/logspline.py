@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from anovaspline.arrays import Floats, blocks
+from anovaspline.arrays import Bools, Floats, blocks
 from anovaspline.axes.axis import QuadratureRule
 from anovaspline.data.observations import Observations
 from anovaspline.distribution import imputation, marginal, sampling
@@ -25,19 +25,33 @@ _MOST_KEPT = 5  # A joint table of more columns than this is too coarse to be of
 
 
 class LogSpline(Distribution):
-    """f(y) = Π_j m_j(y_j) · exp(g_θ(y) − C), which is its `integrand` normalised."""
+    """f(y) = Π_j m_j(y_j) · exp(g_θ(y) − C), which is its `integrand` normalised.
 
-    def __init__(self, integrand: Integrand) -> None:
+    `fences` (columns, 2) are the ends outside which its rows had only stray values.
+    """
+
+    def __init__(self, integrand: Integrand, fences: Floats | None = None) -> None:
         self.integrand, self.axes = integrand, integrand.space.axes
-        self.modelled = list(integrand.sizes)
+        self.modelled, self.fences = list(integrand.sizes), fences
 
     @classmethod
     def of(
-        cls, estimate: Estimate, log_normalizer: float, limits: TreeLimits = EXACT_LIMITS
+        cls,
+        estimate: Estimate,
+        log_normalizer: float,
+        limits: TreeLimits = EXACT_LIMITS,
+        fences: Floats | None = None,
     ) -> LogSpline:
         """Return the density that an estimate describes."""
         space, θ, sizes = estimate.space, estimate.θ, estimate.sizes
-        return cls(Integrand(space, θ, sizes, log_normalizer, estimate.proposal, limits))
+        return cls(Integrand(space, θ, sizes, log_normalizer, estimate.proposal, limits), fences)
+
+    def strays(self, rows: Observations) -> Bools:
+        if self.fences is None:
+            return super().strays(rows)
+        return np.any(
+            (rows.values < self.fences[:, :1]) | (rows.values > self.fences[:, 1:]), axis=0
+        )
 
     def log_integral(self, rows: Observations) -> Floats:
         return self.integrand.log_integral(rows)

@@ -14,6 +14,7 @@ from anovaspline.distribution.integrand import Integrand
 from anovaspline.integrate.conditional import FullConditional
 from anovaspline.integrate.exact.integrator import Exact
 from anovaspline.kernels import normalise
+from anovaspline.space.space import Space
 
 _CELLS_PER_NODE = 12  # Of the fit's own rule, which already resolves the density.
 # The fewest cells for rows that differ, and for a distribution by itself, and the most.
@@ -34,36 +35,58 @@ def marginal(integrand: Integrand, j: int, rows: Observations, alone: bool) -> M
     axis, near = space.axes[j], space.neighbours([j])
     cells = _cells(axis, integrand.sizes[j], _FEWEST_ALONE if alone else _FEWEST)
     ratios = np.zeros((len(rows), len(cells.points)))  # log f / m at each cell, up to a constant.
-    for free, group in rows.patterns():
-        if near.isdisjoint(free):
-            G = {a: F[1] for a, F in space.features(rows.values[:, group], near).items()}
-            conditional = FullConditional.of(space, integrand.θ, j, G, len(group))
-            ratios[group] = conditional.table(axis.features(cells.points))
-        else:
-            for i in group:
-                ratios[i] = _log_ratios(integrand, j, rows.values[:, i], cells.points)
+    y = _beside(space, j, rows.values)
+    tangled = np.isnan(y[list(near)]).any(axis=0)
+    if not tangled.all():
+        G = {a: F[1] for a, F in space.features(y[:, ~tangled], near).items()}
+        conditional = FullConditional.of(space, integrand.θ, j, G, len(rows) - int(tangled.sum()))
+        ratios[~tangled] = conditional.table(axis.features(cells.points))
+    if tangled.any():
+        ratios[tangled] = _log_ratios(integrand, j, y[:, tangled], cells.points)
     ratios = np.nan_to_num(ratios, nan=0, neginf=-1e300)
     return Marginal(cells, normalise(ratios + np.log(cells.masses))[0])
 
 
+def _beside(space: Space, j: int, y: Floats) -> Floats:
+    """Return the rows with a value in each empty cell that exact ones cut off from column j.
+
+    Any value will do, and it spares integrals that would cancel.
+    """
+    empty, reached = np.isnan(y), np.zeros(y.shape, dtype=bool)
+    reached[j], frontier = True, {j}
+    while frontier:
+        a = frontier.pop()
+        for b in space.neighbours([a]):
+            if (new := reached[a] & empty[b] & ~reached[b]).any():
+                reached[b] |= new
+                frontier.add(b)
+    y = y.copy()
+    for a in np.flatnonzero((cut_off := empty & ~reached).any(axis=1)):
+        rule = space.axes[a].rule(space.axes[a].starting_size(0))
+        y[a, cut_off[a]] = rule.values[rule.masses.argmax()]
+    return y
+
+
 def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floats:
-    """Return log f / m along column j, with one row's empty columns integrated out.
+    """Return log f / m along column j, with each row's empty columns integrated out: (rows, points).
 
     That is costly, but as smooth as the splines, so it is interpolated where the axis allows.
     """
     axis = integrand.space.axes[j]
 
     def exact(values: Floats) -> Floats:
-        rows = np.repeat(y[:, None], len(values), axis=1)
-        rows[j] = values
-        return integrand.log_integral(Observations(rows)) - axis.log_base(values)
+        rows = np.repeat(y, len(values), axis=1)
+        rows[j] = np.tile(values, y.shape[1])
+        return integrand.log_integral(Observations(rows)).reshape(-1, len(values)) - axis.log_base(
+            values
+        )
 
     if not axis.is_smooth or len(points) == len(axis.atoms):
         return exact(points)
     # Four points to a piece, and enough for the shape that a single piece can take under exp.
     u = np.linspace(1e-9, 1 - 1e-9, 4 * (len(axis.partition) - 1) + 33)
     values = exact(np.r_[axis.at_position(u), axis.atoms])
-    return Interpolation(axis, u).at(np.nan_to_num(values, neginf=0), points)
+    return Interpolation(axis, u).at(np.nan_to_num(values, neginf=0).T, points).T
 
 
 def sketched_marginals(integrand: Integrand) -> list[Marginal]:

@@ -33,6 +33,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
             "rule_size": estimate["sizes"].get(j),
             "margin": record["margins"][j],
             "range": coverage["ranges"][j],
+            "fences": np.array([-np.inf, np.inf]),
             "histogram": coverage["histograms"][j],
         }
         for j, axis in enumerate(estimate["space"]["axes"])

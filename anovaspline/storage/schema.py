@@ -147,6 +147,7 @@ def to_tree(record: Record) -> Tree:
                 "rule_size": estimate.sizes.get(j),
                 "margin": _written(record.margins[j]),
                 "range": coverage.ranges[j],
+                "fences": coverage.fences[j],
                 "histogram": _written(coverage.histograms[j]),
             }
             for j, axis in enumerate(estimate.space.axes)
@@ -285,6 +286,7 @@ def from_tree(tree: Tree) -> Record:
         decompositions={measure: decomposition(measure) for measure in _MEASURES},
         coverage=Coverage(
             np.array(of_columns("range")),
+            np.array(of_columns("fences")),
             of_columns("histogram"),
             tree["kernel_pieces"],
             of_terms("kernel_counts"),

@@ -1,0 +1,91 @@
+"""Each cell given the rest of its row: the probabilities of a label, and how unusual a value is."""
+
+import numpy as np
+from scipy.special import softmax
+
+from anovaspline.arrays import Floats, blocks, nearest
+from anovaspline.axes.axis import Axis
+from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Categorical, Discrete, Periodic
+from anovaspline.data.observations import Observations
+from anovaspline.distribution import tails
+from anovaspline.distribution.section import Section
+
+_COPIES = 1 << 17  # Of rows, that are scored at one time.
+_LISTED = 300  # So many whole numbers are each scored. More are integrated over, as a line is.
+
+
+def has_few_values(axis: Axis) -> bool:
+    """Tell whether all of an axis's mass is at so few points that each can be scored."""
+    points = axis.cells(_LISTED).points
+    return len(points) <= _LISTED and bool(axis.is_point_mass(points).all())
+
+
+def level_probabilities(section: Section, j: int, rows: Observations) -> tuple[Floats, Floats]:
+    """Return the values of a column of point masses, and their probabilities (rows, values)."""
+    distribution, rows = section.distribution, rows.without([j])
+    values = distribution.axes[j].cells(_LISTED).points
+    if distribution.is_in_a_link(j) or not distribution.is_on_its_axis(j):
+        points = np.broadcast_to(values, (len(rows), len(values)))
+        return values, softmax(_log_densities(section, j, rows, points), axis=1)
+    p = np.zeros((len(rows), len(values)))
+    for block, marginal in section.marginals(j, rows):
+        np.add.at(p[block].T, nearest(values, marginal.cells.points), marginal.probabilities.T)
+    return values, p
+
+
+def _log_densities(section: Section, j: int, rows: Observations, points: Floats) -> Floats:
+    """Return the log density of each row with column j at each of its `points` (rows, k)."""
+    logs, k = np.empty(points.shape), points.shape[1]
+    for some in blocks(len(rows), _COPIES // k + 1):
+        copies = rows[np.arange(some.start, some.stop).repeat(k)].without([j])
+        copies.values[j] = points[some].ravel()
+        logs[some] = section.distribution.log_integral(copies).reshape(-1, k)
+    return np.maximum(np.nan_to_num(logs, nan=-np.inf), -1e300)
+
+
+def cell_tails(section: Section, codec: Codec, j: int, rows: Observations) -> Floats:
+    """Return the tail probability of column j in each row, or NaN where it is not exact."""
+    distribution, y = section.distribution, rows.values[j]
+    axis, p = distribution.axes[j], np.where(np.isnan(y), np.nan, 0.0)
+    exact = np.flatnonzero(~np.isnan(y))
+    if (unseen := axis.is_unseen(y[exact])).any():
+        p[exact[unseen]] = axis.unseen_mass
+    usable = exact[distribution.possible(j, y[exact]) & ~unseen]
+    rows = distribution.unstranded(section.without_impossible(rows[usable]), j)
+    p[usable] = distribution.fixed_by_rule(j, rows)
+    if len(free := np.flatnonzero(np.isnan(p[usable]))):
+        p[usable[free]] = _tails(section, codec, j, rows[free])
+    return p
+
+
+def _tails(section: Section, codec: Codec, j: int, rows: Observations) -> Floats:
+    distribution, y = section.distribution, rows.values[j]
+    axis, kind = distribution.axes[j], codec.kind
+    if isinstance(kind, Categorical) and not kind.ordered:
+        values, p = level_probabilities(section, j, rows)
+        return tails.no_likelier(p, p[np.arange(len(y)), nearest(values, y)])
+    if distribution.is_in_a_link(j):
+        if not (codec.labels or has_few_values(axis)):
+            return tails.by_quadrature(
+                axis, y, lambda points: _log_densities(section, j, rows, _whole(codec, points))
+            )
+        values, p = level_probabilities(section, j, rows)
+        own = values[nearest(values, y), None]
+        return tails.two_sided((p * (values <= own)).sum(axis=1), (p * (values >= own)).sum(axis=1))
+    parts = []
+    for block, marginal in section.marginals(j, rows):
+        own, cells, p = y[block], marginal.cells, marginal.probabilities
+        if isinstance(kind, Periodic):  # A circle has no ends, so its tails are its low densities.
+            heights = p / cells.masses * np.exp(axis.log_base(cells.points))
+            mine = heights[np.arange(len(own)), nearest(cells.points, own), None]
+            parts.append((p * (heights <= mine)).sum(axis=1))
+        else:
+            at_least = marginal.mass(tails.just_below(own), upper=True)
+            parts.append(tails.two_sided(marginal.mass(own), at_least))
+    return np.concatenate(parts)
+
+
+def _whole(codec: Codec, points: Floats) -> Floats:
+    """Return the points rounded, if the column has mass only at whole numbers."""
+    return np.round(points) if isinstance(codec.kind, Discrete) else points
