@@ -288,18 +288,13 @@ class Model(Density):
 
     @property
     def plot(self) -> Plots:
-        """Figures: ``components``, ``graph``, ``marginals``, ``selection`` and ``explain``."""
+        """Figures: ``components``, ``pair``, ``graph``, ``marginals``, ``explain`` and more."""
         from anovaspline.plot import Plots
 
-        return Plots(self, self._margins, [self.record.names(s) for s in shown_terms(self.record)])
-
-    def _margins(self) -> list[xr.Dataset]:
-        from anovaspline.report import labelled
-
-        return labelled.margins(self.record)
+        return Plots(self, self._positions, self._ordered, self._fitted and self._fitted[0])
 
     def report(self, path: str | os.PathLike[str], rows: Any = None) -> None:
-        """Write one self-contained HTML page with the summary, the diagnostics and the plots.
+        """Write one self-contained HTML page of what was found, in sentences and figures.
 
         It has the `check` against some `rows`, which are by default the fitted ones. A model that
         was loaded or unpickled no longer has those.
@@ -314,9 +309,8 @@ class Model(Density):
         elif self._fitted:
             known, sample = self._fitted
             checked = self._checked(known, sample.counts, sample.weights / sample.counts)
-        text, notes = summary.formatted(table), table.attrs["notes"]
         faults = None if checked is None else summary.disagreements(checked)
-        write_report(path, self._title, self.plot, facts, text, notes, faults, self.links)
+        write_report(path, self._title, self.record, self.plot, facts, table, faults)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file. An earlier file stays whole until the new one is complete."""

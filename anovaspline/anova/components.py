@@ -1,6 +1,6 @@
 """The components φ_s of a fit, at rows and on grids."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -41,11 +41,11 @@ def constant(record: Record, measure: str = "empirical") -> float:
     return decomposition(record, measure).constant + bases - record.log_normalizer
 
 
-def at_rows(record: Record, y: Floats) -> dict[Subset, Floats]:
-    """Return each empirical component at the complete rows y, of shape (columns, n)."""
+def at_rows(record: Record, y: Floats, terms: Sequence[Subset] = ()) -> dict[Subset, Floats]:
+    """Return the empirical components of some terms, or all, at complete rows y (columns, n)."""
     space, empirical = record.estimate.space, decomposition(record, "empirical")
     design, values = Design(space.axes, y), {}
-    for s in shown_terms(record):
+    for s in terms or shown_terms(record):
         level, parts = empirical.coefficients(space, s) if s in space.ranks else (0.0, {})
         values[s] = np.full(y.shape[1], level)
         for r, part in parts.items():

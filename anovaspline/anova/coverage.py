@@ -15,7 +15,7 @@ from anovaspline.space.design import Design, Subset
 _NEARBY = 0.35  # For each axis, the share of a row's own kernel weight that still counts as near.
 _MARGIN = 0.02  # The share of a column's range by which a point may lie outside it and be near.
 _ROWS = 1 << 14  # The counts come from about this many rows at most.
-_MAX_COUNT = 1e3  # Only whether a count reaches about 1 matters, so large ones are capped.
+MAX_COUNT = 1e3  # A figure needs only the small counts, so large ones are capped.
 # A histogram has 3 n^⅓ bins, within these bounds. That rate minimises its mean squared error.
 _BINS, _LEAST_BINS, _MOST_BINS = 3, 15, 60
 # An axis has 3.2 n^¼ kernels, within these bounds. A term's counts grow as a power of that number,
@@ -33,7 +33,7 @@ class Histogram:
 
     @classmethod
     def of(cls, axis: Axis, y: Floats, weights: Floats, rounding: float) -> Histogram:
-        """Count a column, in bins that are whole multiples of its `rounding`."""
+        """Count a column, in bins that are even on its scale and suit its `rounding`."""
         y, weights = y[~np.isnan(y)], weights[~np.isnan(y)]
         weights, atom = weights / (weights.sum() or 1), axis.atom_index(y)
         at_atoms = np.bincount(atom + 1, weights, len(axis.atoms) + 1)[1:]
@@ -44,13 +44,19 @@ class Histogram:
         lower, upper = max(lower, y.min()), min(upper, y.max())
         bins = np.clip(_BINS * len(y) ** (1 / 3), _LEAST_BINS, _MOST_BINS)
         width = (upper - lower or 1) / bins
-        if rounding:
-            width = rounding * max(round(width / rounding), 1)
-            # Edges lie halfway between the values that rounding allows.
-            lower = y.min() + rounding * (np.ceil((lower - y.min()) / rounding - 1e-6) - 0.5)
-        count = int((upper - lower) / width - 1e-9) + 1
-        shares, edges = np.histogram((y - lower) / width, count, (0, count + 1e-9), weights=weights)
-        return cls(lower + width * edges, shares, at_atoms)
+        if (scale := axis.scale) and scale.bent and upper > lower:
+            edges = scale.inverse(
+                np.linspace(*scale.forward(np.array([lower, upper])), int(bins) + 1)
+            )
+            edges[[0, -1]] = lower, upper
+        else:
+            width = rounding * max(round(width / rounding), 1) if rounding else width
+            edges = lower + width * np.arange(int((upper - lower) / width - 1e-9) + 2)
+        if rounding:  # Edges lie halfway between the values that rounding allows.
+            steps = np.ceil((edges - y.min()) / rounding - 1e-6)
+            steps[-1] = max(steps[-1], np.floor((upper - y.min()) / rounding + 1e-6) + 1)
+            edges = y.min() + rounding * (np.unique(steps) - 0.5)
+        return cls(edges, np.histogram(y, edges, weights=weights)[0], at_atoms)
 
 
 def _fences(axis: Axis, y: Floats) -> Floats:
@@ -92,7 +98,7 @@ class Coverage:
         design = Design([axis.with_kernels(pieces) for axis in axes], np.nan_to_num(sample.y))
         exact = ~np.isnan(sample.y)
         sums = ((s, design.scatter(s, sample.counts * exact[list(s)].all(axis=0))) for s in terms)
-        counts = {s: np.minimum(total, _MAX_COUNT).astype(np.float32) for s, total in sums}
+        counts = {s: np.minimum(total, MAX_COUNT).astype(np.float32) for s, total in sums}
         whole = table.sample
         columns = zip(axes, table.observations.values, roundings, strict=True)
         histograms = [Histogram.of(axis, y, whole.weights, unit) for axis, y, unit in columns]

@@ -21,13 +21,16 @@ def fence(t: Floats) -> float:
     same mean for every k (Rényi's representation). So each is compared with those further in.
     """
     most, inner = int(_MOST_STRAYS * len(t)) + 1, max(int(_TAIL * len(t)), _FEWEST)
-    if len(t) < 4 * (most + inner):
-        return np.inf
-    top = t[: -most - inner - 2 : -1]
-    spacings = -np.diff(top) * np.arange(1, len(top))
-    means = np.convolve(spacings[1:], np.ones(inner), "valid") / inner
     # The ratio to an estimated mean has the tail (1 + x / inner)^−inner.
-    critical = inner * ((most / _FALSE_ALARMS) ** (1 / inner) - 1)
-    if not len(gaps := np.flatnonzero(spacings[:most] > critical * means)):
-        return np.inf
-    return float(top[gaps[-1] : gaps[-1] + 2].mean())
+    critical, point = inner * ((most / _FALSE_ALARMS) ** (1 / inner) - 1), np.inf
+    while most and len(t) >= 4 * (most + inner):
+        top = t[: -most - inner - 2 : -1]
+        spacings = -np.diff(top) * np.arange(1, len(top))
+        ratios = spacings[:most] / (
+            np.convolve(spacings[1:], np.ones(inner), "valid") / inner + 1e-300
+        )
+        if ratios[k := int(ratios.argmax())] <= critical:
+            break
+        # The values beyond the widest gap go, and the rest are counted from the top again.
+        point, t, most = float(top[k : k + 2].mean()), t[: -k - 1], most - k - 1
+    return point

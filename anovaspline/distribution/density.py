@@ -293,13 +293,9 @@ class Density:
         >>> asp.fit(penguins).explain(penguins[:1].assign(body_mass_g=6000)).idxmin(axis=1).tolist()
         ['body_mass_g']
         """
-        known, section = self.encode(rows), self.section
-        self._conditions(known)
-        cells = {
-            name: cell_tails(section, self.codecs[j], j, known) if j in section.modelled else np.nan
-            for name, j in self._index.items()
-        }
-        return pd.DataFrame(cells, _index_of(rows, len(known)), dtype=float)
+        self._conditions(known := self.encode(rows))  # Refuse a given cell that cannot be used.
+        p = cell_tails(self.section, self.codecs, known)[list(self.section.shown)]
+        return pd.DataFrame(p.T, _index_of(rows, len(known)), self.columns)
 
     def mean(self) -> pd.Series:
         """Return the mean of each column that is not categorical."""

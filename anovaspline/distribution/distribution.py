@@ -106,9 +106,9 @@ class Distribution(ABC):
         """Tell whether column j's `marginal`, given all the rest, would have to be simulated."""
         return False
 
-    def unstranded(self, rows: Observations, j: int) -> Observations:
-        """Return the rows without any cell but column j's whose density has to be simulated."""
-        return rows
+    def simulated_cells(self, rows: Observations) -> Bools:
+        """Tell which exact cells (columns, n) have a density that can only be simulated."""
+        return np.zeros(rows.values.shape, dtype=bool)
 
     def fixed_by_rule(self, j: int, rows: Observations) -> Floats:
         """Where an exact rule fixes column j, return 1, or the chance of a breach if it is broken.

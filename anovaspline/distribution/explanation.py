@@ -1,5 +1,7 @@
 """Each cell given the rest of its row: the probabilities of a label, and how unusual a value is."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import softmax
 
@@ -12,6 +14,7 @@ from anovaspline.distribution import tails
 from anovaspline.distribution.section import Section
 
 _COPIES = 1 << 17  # Of rows, that are scored at one time.
+_DRAWS = 128  # For each row with a simulated cell.
 _LISTED = 300  # So many whole numbers are each scored. More are integrated over, as a line is.
 
 
@@ -44,18 +47,30 @@ def _log_densities(section: Section, j: int, rows: Observations, points: Floats)
     return np.maximum(np.nan_to_num(logs, nan=-np.inf), -1e300)
 
 
-def cell_tails(section: Section, codec: Codec, j: int, rows: Observations) -> Floats:
-    """Return the tail probability of column j in each row, or NaN where it is not exact."""
-    distribution, y = section.distribution, rows.values[j]
-    axis, p = distribution.axes[j], np.where(np.isnan(y), np.nan, 0.0)
-    exact = np.flatnonzero(~np.isnan(y))
-    if (unseen := axis.is_unseen(y[exact])).any():
-        p[exact[unseen]] = axis.unseen_mass
-    usable = exact[distribution.possible(j, y[exact]) & ~unseen]
-    rows = distribution.unstranded(section.without_impossible(rows[usable]), j)
-    p[usable] = distribution.fixed_by_rule(j, rows)
-    if len(free := np.flatnonzero(np.isnan(p[usable]))):
-        p[usable[free]] = _tails(section, codec, j, rows[free])
+def cell_tails(section: Section, codecs: Sequence[Codec], rows: Observations) -> Floats:
+    """Return the tail probability of each exact, modelled cell (columns, n), and NaN for the rest.
+
+    A cell whose density could only be simulated is ranked among draws, and says nothing of the
+    other cells.
+    """
+    distribution, p = section.distribution, np.full(rows.values.shape, np.nan)
+    known = section.without_impossible(rows)
+    simulated = distribution.simulated_cells(known)
+    known = Observations(np.where(simulated, np.nan, known.values), rows.intervals)
+    for j in section.modelled:
+        axis, y = distribution.axes[j], rows.values[j]
+        p[j, ~np.isnan(y)] = 0
+        p[j, unseen := axis.is_unseen(y)] = axis.unseen_mass
+        usable = np.flatnonzero(~np.isnan(known.values[j]) & ~unseen)
+        p[j, usable] = distribution.fixed_by_rule(j, known[usable])
+        if len(free := usable[np.isnan(p[j, usable])]):
+            p[j, free] = _tails(section, codecs[j], j, known[free])
+    lacking, rng = np.flatnonzero(simulated.any(axis=0)), np.random.default_rng(0)
+    for some in (lacking[block] for block in blocks(len(lacking), _COPIES // _DRAWS)):
+        drawn = distribution.draw(known[some], _DRAWS, rng).reshape(len(p), len(some), _DRAWS)
+        for j in np.flatnonzero(simulated[:, some].any(axis=1)).tolist():
+            own = simulated[j, some]
+            p[j, some[own]] = tails.among_draws(rows.values[j, some[own]], drawn[j, own])
     return p
 
 

@@ -135,12 +135,13 @@ class Linked(Distribution):
             j in link.parents for link in self.links.links
         )
 
-    def unstranded(self, rows: Observations, j: int) -> Observations:
-        y = rows.values.copy()
-        for column, link in self.links.of.items():
-            if column != j and not isinstance(link, Lookup):
-                y[column, np.isnan(y[link.parents]).any(axis=0)] = np.nan
-        return Observations(y, rows.intervals)
+    def simulated_cells(self, rows: Observations) -> Bools:
+        """A cell whose parent is simulated is so too. A lookup is a sum over its keys instead."""
+        unknown, cells = np.isnan(rows.values), np.zeros(rows.values.shape, dtype=bool)
+        for j, link in self.links.of.items():
+            if not isinstance(link, Lookup):
+                cells[j] = ~unknown[j] & (unknown | cells)[link.parents].any(axis=0)
+        return cells
 
     def fixed_by_rule(self, j: int, rows: Observations) -> Floats:
         p, y = np.full(len(rows), np.nan), self._known(rows).values

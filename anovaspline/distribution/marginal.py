@@ -61,14 +61,14 @@ def _beside(space: Space, j: int, y: Floats) -> Floats:
                 reached[b] |= new
                 frontier.add(b)
     y = y.copy()
-    for a in np.flatnonzero((cut_off := empty & ~reached).any(axis=1)):
+    for a in np.flatnonzero((cut_off := empty & ~reached).any(axis=1)).tolist():
         rule = space.axes[a].rule(space.axes[a].starting_size(0))
         y[a, cut_off[a]] = rule.values[rule.masses.argmax()]
     return y
 
 
 def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floats:
-    """Return log f / m along column j, with each row's empty columns integrated out: (rows, points).
+    """Return log f / m along column j, with each row's empty cells integrated out: (rows, points).
 
     That is costly, but as smooth as the splines, so it is interpolated where the axis allows.
     """

@@ -30,7 +30,7 @@ _CROWD, _CROWD_ROWS, _OUTER_FENCE, _MOST_GROSS = 0.1, 2048, 3, 0.1
 
 @dataclass(frozen=True, eq=False)
 class Crowd:
-    """Some rows y (columns, n), with each number's `centre` and `spread`, and which are `labels`."""
+    """Some rows y (columns, n), with each number's `centre` and `spread`, and its `labels`."""
 
     y: Floats
     centre: Floats

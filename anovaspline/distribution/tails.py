@@ -17,6 +17,7 @@ _OUTWARDS = np.array(
     [0, 0.02, 0.06, 0.15, 0.4, 1]
 )  # Beyond a value, in its distances from the peak.
 _FAR = np.array([1e-7, 1e-5, 1e-3])  # The shares of each tail beyond the further starting points.
+_TAIL_DRAWS = 8
 _LOWEST = -1e6  # Stands for log 0.
 
 
@@ -33,6 +34,21 @@ def just_below(y: Floats) -> Floats:
 def no_likelier(p: Floats, own: Floats) -> Floats:
     """Return each row's total of the probabilities p (rows, cells) that are at most its `own`."""
     return np.minimum((p * (p <= own[:, None] * (1 + 1e-9))).sum(axis=1), 1)
+
+
+def among_draws(y: Floats, draws: Floats) -> Floats:
+    """Return the two-sided tail at each y among its row's draws (rows, k).
+
+    Beyond the outermost few, a tail falls exponentially at the rate that those show.
+    """
+
+    def upper(y: Floats, draws: Floats) -> Floats:
+        top = np.sort(draws)[:, -_TAIL_DRAWS - 1 :]
+        excess = np.maximum(y - top[:, 0], 0) / (top[:, 1:].mean(axis=1) - top[:, 0] + LEAST)
+        counts = np.maximum((draws >= y[:, None]).sum(axis=1), _TAIL_DRAWS)
+        return counts / draws.shape[1] * np.exp(-excess)
+
+    return two_sided(upper(-y, -draws), upper(y, draws))
 
 
 def by_quadrature(axis: Axis, y: Floats, log_density: Callable[[Floats], Floats]) -> Floats:

@@ -1,115 +1,241 @@
-"""Main effects as curves with bands, pairs as heat maps, and larger terms as slices."""
+"""Components: curves with bands, heat maps, tables of levels, and slices of larger terms."""
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
+from anovaspline.anova import components
+from anovaspline.anova.bands import standard_errors
+from anovaspline.anova.coverage import MAX_COUNT, Histogram
+from anovaspline.anova.record import Record
+from anovaspline.arrays import Bools, Floats
 from anovaspline.plot import style
-from anovaspline.plot.style import DATA, FEW_POINTS, FIT, Page, literal, positions
+from anovaspline.plot.labels import lay_out, level_names
+from anovaspline.plot.style import DATA, FEW_POINTS, FIT, INK, LEVELS
+from anovaspline.report.grid import make_grid
+from anovaspline.report.variables import Variable
+from anovaspline.space.design import Subset
 
-_SLICES = 4  # A term of three or more columns is shown as at most this many heat maps.
+_SLICES = 4  # A term of three or more columns is shown as at most this many panels.
+_TRIPLE_GRID = 33  # Points along each axis of such a term.
 _Z = 1.96  # A pointwise 95% band reaches this many standard errors to each side.
+_ALIKE = 3  # Heat maps whose sizes are within this factor of the typical one share its colours.
+_MOST_WRITTEN = 100  # The most cells of a table that have their counts written in them.
+_NATS = "log density (nats)"
 
 
-def draw_components(components: Sequence[xr.DataArray], margins: Mapping[str, xr.Dataset]) -> Page:
-    """Draw all the components, with one range of colours for the interactions."""
-    mains = [φ for φ in components if φ.ndim == 1]
-    maps = [piece for φ in components if φ.ndim > 1 for piece in _slices(φ, margins)]
-    across = style.across_for(max(len(mains), len(maps)))
-    heights = [2.1 * math.ceil(len(mains) / across), 2.5 * math.ceil(len(maps) / across)]
-    heights = [height for height in heights if height]
-    page = Page(max(2.9 * across, 4.5), sum(heights) + 0.3)
-    parts = page.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-    if mains:
-        for ax, φ in zip(style.panels(parts[0], len(mains), across), mains, strict=True):
-            _main_effect(ax, φ, margins[str(φ.dims[0])])
-        parts[0].supylabel("log density (nats)", fontsize=9)
-    if maps:
-        # The typical panel sets the range, or one thin ridge would leave all the others blank.
-        shown = [np.abs(φ.values[φ.phi_support.values]) for φ, _ in maps]
-        reaches = [np.quantile(values, 0.9) for values in shown if values.size] or [1.0]
-        limit = max(float(min(1.5 * np.median(reaches), max(reaches))), 0.05)
-        palette = colormaps["RdBu_r"].with_extremes(bad="#b4b8be")
-        colours = ScalarMappable(Normalize(-limit, limit), palette)
-        axes = style.panels(parts[-1], len(maps), across)
-        for ax, (φ, title) in zip(axes, maps, strict=True):
-            _heat_map(ax, φ, title, colours, margins)
-        bar = parts[-1].colorbar(colours, ax=axes[:across], extend="both", aspect=18, pad=0.015)
-        bar.set_label("nats (grey: no data)", fontsize=9)
-        bar.ax.tick_params(labelsize=8)
-    return page
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A component φ of one or two `variables`, on the product of their `grids`.
 
-
-def _main_effect(ax: Axes, φ: xr.DataArray, margin: xr.Dataset) -> None:
-    values = φ[φ.dims[0]].values
-    x, half = positions(ax.xaxis, values, margin.labelled), _Z * φ.phi_stderr.values
-    atom = np.isin(values, margin.atom.values)
-    strip = ax.inset_axes((0, 0, 1, 0.2), sharex=ax, zorder=0)
-    strip.set_axis_off()
-    if atom.any():
-        ax.errorbar(x[atom], φ.values[atom], half[atom], fmt="o", color=FIT, ms=4, lw=1.2)
-    if margin.labelled:
-        strip.bar(np.arange(len(margin.observed)), margin.observed, color=DATA, width=0.6)
-    elif not atom.all():
-        edges = positions(ax.xaxis, margin.edge, False)
-        strip.stairs(margin.histogram, edges, fill=True, color=DATA)
-        y, half = φ.values[~atom], half[~atom]
-        ax.fill_between(x[~atom], y - half, y + half, color=FIT, alpha=0.2, lw=0)
-        ax.plot(x[~atom], y, color=FIT, lw=1.5, marker="o" if len(y) < FEW_POINTS else None, ms=3)
-    # Far from the data a component can be huge, and must not flatten the part that matters.
-    near = φ.where(φ.phi_support & np.isfinite(φ)) if φ.phi_support.any() else φ
-    pad = float(np.nanmedian(_Z * φ.phi_stderr))
-    least, most = np.nanquantile(near, [0.02, 0.98] if near.size > 50 else [0, 1])
-    low, high = least - pad - 0.05, most + pad + 0.05
-    ax.set_ylim(low - 0.3 * (high - low), high + 0.08 * (high - low))
-    ax.axhline(0, color=DATA, lw=0.8, zorder=0)
-    ax.set_title(style.term_title(φ.dims), fontsize=9)
-
-
-def _slices(φ: xr.DataArray, margins: Mapping[str, xr.Dataset]) -> list[tuple[xr.DataArray, str]]:
-    """Return titled heat maps: a pair itself, or slices of a larger term where it has data.
-
-    The two longest axes are drawn. The shortest is cut at evenly spaced quantiles of the cells that
-    have data, and any other is held at the value with the most such cells.
+    It has `errors`, and is `supported` where there are data. Two variables with levels also have
+    the `counts` of their rows, and a single one has its `histogram`.
     """
-    title = style.term_title(φ.dims)
-    if φ.ndim == 2:
-        return [(φ, title)]
-    along, *others = sorted(φ.dims, key=lambda name: φ.sizes[name])[:-2]
-    for name in others:
-        best = int(φ.phi_support.sum([d for d in φ.dims if d != name]).values.argmax())
-        title += f"\n{literal(name, 16)} = {_value(φ[name].values[best])}"
-        φ = φ.isel({name: best})
-    covered = np.cumsum(φ.phi_support.sum([d for d in φ.dims if d != along]).values + 1e-9)
-    quantiles = np.searchsorted(covered, (np.arange(_SLICES) + 0.5) / _SLICES * covered[-1])
-    chosen = np.arange(len(covered)) if len(covered) <= _SLICES else np.unique(quantiles)
-    return [
-        (φ.isel({along: k}), f"{title}\nat {literal(along, 16)} = {_value(φ[along].values[k])}")
-        for k in chosen
-    ]
+
+    title: str
+    variables: list[Variable]
+    grids: list[Floats]
+    φ: Floats
+    errors: Floats
+    supported: Bools
+    counts: Floats | None = None
+    histogram: Histogram | None = None
+
+    @classmethod
+    def of(cls, record: Record, term: Subset, measure: str) -> list[Self]:
+        """Return a term's panel, or its slices. Its columns are in the order of the term."""
+        axes, ordered = record.estimate.space.axes, tuple(sorted(term))
+        variables = {j: Variable(record.codecs[j], axes[j]) for j in term}
+        grid = make_grid(record, [ordered], _TRIPLE_GRID if len(term) > 2 else None)
+        grid |= {j: variable.levels for j, variable in variables.items() if variable.has_levels}
+        points = {j: record.codecs[j].wrap(y) for j, y in grid.items()}
+        arrays = [
+            components.on_grid(record, ordered, points, measure),
+            standard_errors(record, ordered, points, measure),
+            record.coverage.supported(axes, ordered, [points[j] for j in ordered]),
+        ]
+        if all(variable.has_levels for variable in variables.values()):
+            places = np.ix_(*(axes[j].runs(points[j])[0] for j in ordered))
+            arrays.append(record.coverage.counts[ordered][places])
+        φ, errors, supported, *counts = (a.transpose([*map(ordered.index, term)]) for a in arrays)
+        name, histogram = " × ".join(record.names(term)), record.coverage.histograms[term[0]]
+        whole = cls(name, [*variables.values()], [grid[j] for j in term], φ, errors, supported)
+        return replace(whole, counts=counts[0] if counts else None, histogram=histogram)._slices()
+
+    def _at(self, k: int, place: int) -> Self:
+        (value,) = self.variables[k].texts(self.grids[k][[place]])
+        return type(self)(
+            f"{self.title}, at {self.variables[k].name} = {value}",
+            self.variables[:k] + self.variables[k + 1 :],
+            self.grids[:k] + self.grids[k + 1 :],
+            *(a.take(place, axis=k) for a in (self.φ, self.errors, self.supported)),
+            None if self.counts is None else self.counts.take(place, axis=k),
+        )
+
+    def _slices(self) -> list[Self]:
+        """Cut the shortest axis at evenly spaced quantiles of the cells that have data.
+
+        In a term of over three columns, others are held where they have the most such cells.
+        """
+        if self.φ.ndim <= 2:
+            return [self]
+        k = int(np.argmin(self.φ.shape))
+        covered = np.moveaxis(self.supported, k, 0).reshape(self.φ.shape[k], -1).sum(axis=1)
+        if self.φ.ndim > 3:
+            return self._at(k, int(covered.argmax()))._slices()
+        marks = (np.arange(_SLICES) + 0.5) / _SLICES * covered.sum()
+        places = (
+            range(len(covered))
+            if len(covered) <= _SLICES
+            else np.searchsorted(covered.cumsum(), marks)
+        )
+        return [self._at(k, int(place)) for place in np.unique(places)]
+
+    @property
+    def flipped(self) -> Self:
+        """The same pair the other way round."""
+        counts = None if self.counts is None else self.counts.T
+        arrays = self.φ.T, self.errors.T, self.supported.T, counts
+        return type(self)(self.title, self.variables[::-1], self.grids[::-1], *arrays)
+
+    @property
+    def reach(self) -> float:
+        """The size of the component: that of nearly all the cells that are shown."""
+        shown = np.abs(self.φ[np.isfinite(self.φ) & (self.supported | (self.counts is not None))])
+        return max(float(np.quantile(shown, 0.95)) if shown.size else 0.0, 0.02)
+
+    @property
+    def is_map(self) -> bool:
+        """Whether it is drawn in colours, and not as curves."""
+        return self.φ.ndim == 2 and sum(v.has_levels for v in self.variables) != 1
 
 
-def _value(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, np.floating) else literal(value, 16)
+def draw_components(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
+    """Draw each panel. Heat maps of like size share one range of colours, and others keep theirs."""
+    reaches = [panel.reach for panel in panels if panel.is_map]
+    typical = float(np.median(reaches)) if reaches else 1.0
+    alike = [reach for reach in reaches if 1 / _ALIKE < (reach / typical) ** 2 < _ALIKE]
+    for ax, panel in zip(axes, panels, strict=True):
+        if panel.φ.ndim == 1:
+            (_level_effects if panel.variables[0].has_levels else _main_effect)(ax, panel)
+        elif not panel.is_map:
+            _curves(ax, panel if panel.variables[0].has_levels else panel.flipped)
+        else:
+            limit = max(alike) if panel.reach in alike else panel.reach
+            (_heat_map if panel.counts is None else _table)(ax, panel, limit)
+        style.title(ax, panel.title)
 
 
-def _heat_map(
-    ax: Axes, φ: xr.DataArray, title: str, colours: Any, margins: Mapping[str, xr.Dataset]
-) -> None:
-    # Labels read better down the side.
-    first, second = sorted(map(str, φ.dims), key=lambda name: margins[name].labelled)
-    x = positions(ax.xaxis, φ[first].values, margins[first].labelled)
-    y = positions(ax.yaxis, φ[second].values, margins[second].labelled)
-    values = φ.where(φ.phi_support).transpose(second, first).values
-    norm, cmap = colours.norm, colours.cmap
-    ax.pcolormesh(x, y, values, shading="nearest", norm=norm, cmap=cmap, rasterized=True)
-    ax.set_title(title, fontsize=8.5)
-    ax.set_xlabel(literal(first), fontsize=8, labelpad=1)
-    ax.set_ylabel(literal(second, 24), fontsize=8, labelpad=1)
+def _limits(panel: Panel) -> tuple[float, float]:
+    """Far from the data a component can be huge, and must not flatten the part that matters."""
+    near = np.isfinite(panel.φ) & (panel.supported | (not panel.supported.any()))
+    pad = float(np.nanmedian(_Z * panel.errors[near])) + 0.05
+    least, most = np.quantile(panel.φ[near], [0.01, 0.99] if near.sum() > 50 else [0, 1])
+    return least - pad - 0.05 * (most - least), most + pad + 0.05 * (most - least)
+
+
+def _curve(ax: Axes, variable: Variable, y: Floats, φ: Floats, errors: Floats, colour: str) -> None:
+    """Draw a curve with its band, and a point with its interval at each atom."""
+    x, half, atom = variable.places(y), _Z * errors, variable.axis.atom_index(y) >= 0
+    marker = "o" if len(y) < FEW_POINTS else None
+    ax.plot(x[~atom], φ[~atom], color=colour, lw=1.6, marker=marker, ms=3)
+    ax.fill_between(x[~atom], (φ - half)[~atom], (φ + half)[~atom], color=colour, alpha=0.18, lw=0)
+    if atom.any():
+        ax.errorbar(x[atom], φ[atom], half[atom], fmt="o", color=colour, ms=4, lw=1.2)
+
+
+def _main_effect(ax: Axes, panel: Panel) -> None:
+    (variable,), (y,), histogram, (low, high) = (
+        panel.variables,
+        panel.grids,
+        panel.histogram,
+        _limits(panel),
+    )
+    _curve(ax, variable, y, panel.φ, panel.errors, FIT)
+    if histogram and histogram.shares.any():
+        edges, scale = histogram.edges, variable.scale
+        heights = histogram.shares / np.diff(scale.forward(edges) if scale else edges)
+        along_the_foot = {"transform": ax.get_xaxis_transform(), "zorder": 0}
+        ax.stairs(
+            0.16 * heights / heights.max(),
+            variable.places(edges),
+            fill=True,
+            color=DATA,
+            **along_the_foot,
+        )
+    ax.axhline(0, color=DATA, lw=0.8, zorder=0)
+    lay_out(ax, "x", variable)
+    ax.set_ylim(low - 0.22 * (high - low), high)
+    ax.set_ylabel(_NATS, fontsize="small")
+
+
+def _level_effects(ax: Axes, panel: Panel) -> None:
+    places = np.arange(len(panel.φ))
+    ax.errorbar(panel.φ, places, xerr=_Z * panel.errors, fmt="o", color=FIT, ms=4, lw=1.2)
+    ax.axvline(0, color=DATA, lw=0.8, zorder=0)
+    lay_out(ax, "y", panel.variables[0])
+    ax.set_xlim(_limits(panel))
+    ax.set_xlabel(_NATS, fontsize="small")
+
+
+def _curves(ax: Axes, panel: Panel) -> None:
+    """Draw a curve for each level where it has data. Of many, the commonest get colours."""
+    (label, variable), y = panel.variables, panel.grids[1]
+    many = len(label.levels) > len(LEVELS)
+    coloured = np.sort(np.argsort(-label.shares, kind="stable")[: len(LEVELS) - 2 * many])
+    φ, handles = np.where(panel.supported, panel.φ, np.nan), []
+    colours = style.colours_for(len(coloured), label.is_ordered)
+    for k, colour in zip(coloured, colours, strict=True):
+        _curve(ax, variable, y, φ[k], panel.errors[k], colour)
+        handles.append(Line2D([], [], color=colour, lw=2))
+    for k in np.setdiff1d(range(len(φ)), coloured):
+        ax.plot(variable.places(y), φ[k], color=DATA, lw=0.8, zorder=0)
+    ax.axhline(0, color=DATA, lw=0.8, zorder=0)
+    names = [level_names(label)[k] for k in coloured]
+    style.legend(
+        ax, [*handles, *[Line2D([], [], color=DATA)] * many], names + ["others"] * many, label.name
+    )
+    lay_out(ax, "x", variable)
+    ax.set_ylim(_limits(panel))
+    ax.set_ylabel(_NATS, fontsize="small")
+
+
+def _coloured(ax: Axes, panel: Panel, φ: Floats, limit: float, label: str) -> None:
+    x, y = map(Variable.places, panel.variables, panel.grids, strict=True)
+    palette = colormaps["RdBu_r"].with_extremes(bad="#d9dce1")
+    mesh = ax.pcolormesh(
+        x, y, φ.T, shading="nearest", cmap=palette, vmin=-limit, vmax=limit, rasterized=True
+    )
+    bar = ax.figure.colorbar(
+        mesh, ax=ax, extend="both", aspect=22, pad=0.02, ticks=MaxNLocator(5, symmetric=True)
+    )
+    bar.set_label(label, fontsize="x-small")
+    bar.ax.tick_params(labelsize="x-small", length=2)
+    lay_out(ax, "x", panel.variables[0])
+    lay_out(ax, "y", panel.variables[1])
+
+
+def _heat_map(ax: Axes, panel: Panel, limit: float) -> None:
+    _coloured(ax, panel, np.where(panel.supported, panel.φ, np.nan), limit, "nats (grey: no data)")
+    for side, variable, y in zip("xy", panel.variables, panel.grids, strict=True):
+        getattr(ax, f"set_{side}lim")(variable.places(y[[0, -1]]))
+
+
+def _table(ax: Axes, panel: Panel, limit: float) -> None:
+    """Colour every combination, since the empty ones hold most of such a component."""
+    assert panel.counts is not None
+    written = panel.counts.size <= _MOST_WRITTEN
+    _coloured(ax, panel, panel.φ, limit, f"nats ({'figures: rows; ' * written}×: none)")
+    for (a, b), count in np.ndenumerate(panel.counts):
+        if count and not written:
+            continue
+        text = "×" if not count else f"{count:.0f}" if count < MAX_COUNT else "1k+"
+        colour = "white" if abs(panel.φ[a, b]) > 0.6 * limit else INK
+        size = "small" if max(panel.φ.shape) <= 5 else "xx-small"
+        ax.text(a, b, text, ha="center", va="center", color=colour, fontsize=size, in_layout=False)

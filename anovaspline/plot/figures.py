@@ -1,19 +1,28 @@
-"""The interaction graph, the marginals, the selection path and one row's explanation."""
+"""The interaction graph, the selection path and one row's explanation."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch
 from scipy.sparse import csgraph
 
+from anovaspline.arrays import Floats
+from anovaspline.errors import DataError
 from anovaspline.plot import style
-from anovaspline.plot.style import DATA, FEW_POINTS, FIT, INK, RAISE, Page, literal, positions
+from anovaspline.plot.labels import shortened
+from anovaspline.plot.style import DATA, FIT, INK, RAISE
 
-_BARS = 14  # An explanation has at most this many bars, and the last one sums the smaller terms.
-_LEVEL_LABELS = 14  # With more columns than this, a graph's labels are turned along the radii.
+_BARS = 12  # An explanation has at most this many bars, and the last one sums the smaller terms.
+_UNUSUAL = 0.01  # A cell with a smaller tail probability is marked.
+_LEVEL_LABELS = 12  # With more columns than this, a graph's labels are turned along the radii.
+_EDGES = 40  # So many lines can be told apart.
 
 
 def _circle_order(columns: Sequence[str], edges: pd.DataFrame) -> list[str]:
@@ -32,77 +41,78 @@ def _circle_order(columns: Sequence[str], edges: pd.DataFrame) -> list[str]:
     return [columns[j] for j in order]
 
 
-def draw_graph(columns: Sequence[str], pairs: pd.DataFrame) -> Page:
+def draw_graph(
+    columns: Sequence[str], pairs: pd.DataFrame, threshold: float | None = None, ax: Any = None
+) -> Figure:
     """Draw the columns on a circle, and each pair as a line that widens with √importance.
 
-    Strongly joined columns are neighbours on the circle, and no label can hide another.
+    Strongly joined columns are neighbours on the circle, and no label can hide another. A line
+    bends towards the centre the more, the further apart its ends are.
     """
-    edges, linked = pairs.iloc[:, :3], pairs.get("link", pd.Series("", pairs.index)) != ""
-    order = _circle_order(columns, edges)
+    linked = pairs.get("link", pd.Series("", pairs.index)) != ""
+    edges = pairs[~linked].iloc[:, :3].sort_values("importance", ascending=False, kind="stable")
+    if threshold is None:
+        shown = edges[: max(_EDGES, len(columns))]
+    elif not threshold >= 0:
+        raise DataError(f"{threshold=} must be a number of nats per row, zero or more.")
+    else:
+        shown = edges[edges.importance >= threshold]
+    order = _circle_order(columns, pd.concat([pairs[linked].iloc[:, :3], shown]))
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = dict(zip(order, np.c_[np.cos(angles), np.sin(angles)], strict=True))
-    size = float(np.clip(4 + 0.13 * len(order), 5, 14))
-    crowded = len(order) > _LEVEL_LABELS
-    page = Page(size + 1.5, size if crowded else 0.85 * size)
-    ax = page.add_subplot(aspect=1, xlim=(-2, 2), ylim=(-1.7, 1.7) if crowded else (-1.25, 1.25))
+    names, crowded = shortened(order, 22), len(order) > _LEVEL_LABELS
+    radius, margin = float(np.clip(0.027 * len(order), 1.5, 8)), 0.075 * max(map(len, names)) + 0.2
+    reach = 1 + margin / radius, 1 + margin / radius if crowded else 1.15
+    (ax,) = style.panels(1, ax, (max(2 * radius * reach[0], 4.6), 2 * radius * reach[1] + 0.6))
+    ax.set(aspect=1, xlim=(-reach[0], reach[0]), ylim=(-reach[1], reach[1]))
     ax.set_axis_off()
-    for source, target, _ in edges[linked].itertuples(index=False):
-        arrow = {"arrowstyle": "-|>", "color": RAISE, "lw": 1.2, "shrinkA": 6, "shrinkB": 6}
-        ax.annotate("", places[target], places[source], arrowprops=arrow)
-    edges = edges[~linked]
-    top = max(edges["importance"].max(), 1e-9) if len(edges) else 1.0
-    weakest_first = edges[::-1].itertuples(index=False)
-    lines = [(places[source], places[target]) for source, target, _ in weakest_first]
-    strengths = np.sqrt(edges["importance"].to_numpy(float)[::-1] / top)
-    if lines:
-        widths, opacities = 0.5 + 6 * strengths, 0.25 + 0.65 * strengths
+    for source, target in zip(pairs.source[linked], pairs.target[linked], strict=True):
+        arrow = {"arrowstyle": "-|>", "mutation_scale": 10, "shrinkA": 4, "shrinkB": 5}
+        ax.add_patch(FancyArrowPatch(places[source], places[target], color=RAISE, lw=0.9, **arrow))
+    top = max(edges.importance.max(), 1e-9) if len(edges) else 1.0
+    if len(shown):
+        lines = [_chord(places[a], places[b]) for a, b, _ in shown[::-1].itertuples(index=False)]
+        strengths = np.sqrt(shown.importance.to_numpy(float)[::-1] / top)
+        looks = {"linewidths": 0.5 + 5.5 * strengths, "alpha": 0.3 + 0.6 * strengths}
         ax.add_collection(
-            LineCollection(lines, colors=FIT, linewidths=widths, alpha=opacities, capstyle="round")
+            LineCollection(lines, colors=FIT, capstyle="round", **looks), autolim=False
         )
-    for name, angle in zip(order, angles, strict=True):
-        ax.plot(*places[name], "o", color=INK, mec="white", ms=9)
-        x, y = 1.08 * places[name]
-        left = math.cos(angle) < -1e-9
-        turn = math.degrees(angle) + 180 * left if crowded else 0
-        text = ax.text(x, y, literal(name, 22), fontsize=9, rotation=turn, rotation_mode="anchor")
-        text.set(ha="right" if left else "left", va="center")
-    title = f"Interactions (the widest line is {top:.2g} nats per row)"
-    title = title if len(edges) else "No interactions"
-    ax.set_title(title + "\nAn arrow points to a linked column" * bool(linked.any()), fontsize=10)
-    return page
+    ax.plot(*np.transpose([*places.values()]), "o", color=INK, mec="white", ms=6 if crowded else 9)
+    for name, angle in zip(names, angles, strict=True):
+        left, far = math.cos(angle) < -1e-9, 1 + 0.1 / radius
+        ax.text(
+            far * math.cos(angle),
+            far * math.sin(angle),
+            name,
+            fontsize="small",
+            rotation=math.degrees(angle) + 180 * left if crowded else 0,
+            rotation_mode="anchor",
+            ha="right" if left else "left",
+            va="center",
+        )
+    counted = (
+        "Pairs"
+        if len(shown) == len(edges)
+        else f"The {len(shown)} strongest of {len(edges):,} pairs"
+    )
+    title = f"{counted} (the widest is {top:.2g} nats a row)" if len(edges) else "No interactions"
+    ax.set_title(
+        title + "\nAn arrow points to a linked column" * bool(linked.any()), fontsize="medium"
+    )
+    return style.figure_of([ax])
 
 
-def draw_marginals(margins: Sequence[xr.Dataset]) -> Page:
-    """Draw each fitted marginal over the data's histogram, and each atom's probability."""
-    across = style.across_for(len(margins))
-    page = Page(max(2.9 * across, 4.5), 2.1 * math.ceil(len(margins) / across) + 0.3)
-    for ax, margin in zip(style.panels(page, len(margins), across), margins, strict=True):
-        ax.set_title(literal(margin.attrs["name"]), fontsize=9)
-        x = positions(ax.xaxis, margin.atom, margin.labelled)
-        fitted = margin.get("fitted", margin.observed)
-        if not margin.histogram.size:
-            ax.bar(x, margin.observed, color=DATA, width=0.6 * np.diff(x).min(initial=1))
-            ax.plot(x, fitted, "o", color=FIT, ms=5, visible="fitted" in margin)
-            continue
-        ax.stairs(margin.histogram, positions(ax.xaxis, margin.edge, False), fill=True, color=DATA)
-        if "density" in margin:
-            points = positions(ax.xaxis, margin.point, False)
-            marker = "o" if len(points) < FEW_POINTS else None
-            ax.plot(points, margin.density, color=FIT, lw=1.3, marker=marker, ms=4)
-        for k, (place, mass) in enumerate(zip(x, fitted.values, strict=True)):
-            ax.axvline(place, color=RAISE, lw=1.3)
-            atom = f"{place:.4g}" if margin.atom.dtype.kind == "f" else "atom"
-            text, height = f"P({atom}) = {mass:.2g}", 0.9 - 0.1 * k
-            ax.text(0.98, height, text, transform=ax.transAxes, ha="right", color=RAISE, fontsize=8)
-    page.supylabel("density (grey: data)", fontsize=9)
-    return page
+def _chord(start: Floats, end: Floats) -> Floats:
+    """Return points along a quadratic Bézier curve between two points of the unit circle."""
+    t, middle = np.linspace(0, 1, 24)[:, None], (start + end) / 2
+    control = middle * max(1 - 0.6 * float(np.linalg.norm(start - end)) ** 0.5, 0)
+    return (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
 
 
-def draw_selection(selection: pd.DataFrame) -> Page:
+def draw_selection(selection: pd.DataFrame, ax: Any = None) -> Figure:
     """Draw the log-likelihood and criterion against dimension, relative to the chosen model."""
-    page, chosen = Page(5.5, 3.4), selection[selection["chosen"]].iloc[0]
-    ax, path = style.plain(page.add_subplot()), "terms" in selection
-    finite = selection[np.isfinite(selection["criterion"])]
+    (ax,), chosen = style.panels(1, ax, (4.6, 3)), selection[selection["chosen"]].iloc[0]
+    finite, path = selection[np.isfinite(selection["criterion"])], "terms" in selection
     line, size = "o-" if path else "o", 4 if len(finite) < 50 else 2
     curves = ("loglik", "#8a93a0", "log-likelihood"), ("criterion", FIT, "less the penalty")
     for column, colour, name in curves:
@@ -111,30 +121,46 @@ def draw_selection(selection: pd.DataFrame) -> Page:
     ax.plot(chosen["dimension"], 0, "o", mfc="none", mec=RAISE, ms=10, mew=1.5, label="chosen")
     if not path:
         ax.set_yscale("symlog", linthresh=10)
-    ax.set_xlabel("dimension", fontsize=9)
-    ax.set_ylabel("nats, from the chosen model", fontsize=9)
-    ax.legend(frameon=False, fontsize=8)
-    return page
+    ax.set_xlabel("dimension", fontsize="small")
+    ax.set_ylabel("nats, from the chosen model", fontsize="small")
+    ax.legend(frameon=False, fontsize="small")
+    return style.figure_of([ax])
 
 
-def draw_explanation(contributions: xr.DataArray) -> Page:
-    """Draw what each term adds to one row's log density, beyond that of an average row."""
-    values = contributions.to_series()
+def draw_explanation(contributions: xr.DataArray, tails: pd.Series, ax: Any = None) -> Figure:
+    """Draw one row's terms beside its cells, or only the cells if there is a single `ax`."""
+    height = 1.3 + 0.25 * min(max(len(contributions), len(tails)), _BARS)
+    axes = style.panels(1 if isinstance(ax, Axes) else 2, ax, (4.8, height))
+    _draw_cells(axes[-1], tails.dropna().sort_values(kind="stable")[:_BARS])
+    if len(axes) == 2:
+        _draw_terms(axes[0], contributions.to_series())
+    return style.figure_of(axes)
+
+
+def _draw_cells(ax: Axes, tails: pd.Series) -> None:
+    places, p = -np.arange(len(tails)), tails.clip(lower=1e-12)
+    bars = ax.barh(places, -np.log10(p), color=np.where(p < _UNUSUAL, FIT, DATA))
+    ax.bar_label(bars, [f"{value:.1g}" for value in tails], fontsize="small", padding=2)
+    ax.set_yticks(places, shortened(tails.index, 28))
+    ax.set_xlim(0, -1.25 * np.log10(p.to_numpy().min(initial=1e-3)))
+    ax.set_xlabel("−log₁₀ tail probability", fontsize="small")
+    style.title(ax, "Each cell, given the rest")
+
+
+def _draw_terms(ax: Axes, values: pd.Series) -> None:
+    """Draw what each term adds to the log density, beyond that of an average row."""
     total, average, values = values.sum(), values.iloc[0], values.iloc[1:]
     values = values.iloc[np.argsort(-values.abs().to_numpy(), kind="stable")]
     if len(values) > _BARS:
         largest, rest = values[: _BARS - 1], values[_BARS - 1 :]
         values = pd.concat([largest, pd.Series({f"{len(rest)} other terms": rest.sum()})])
-    page = Page(6.5, 1.1 + 0.27 * len(values))
-    ax = style.plain(page.add_subplot())
     reach = 1.2 * max(values[np.isfinite(values)].abs().to_numpy().max(initial=0), 0.1)
     places = -np.arange(len(values))
     bars = ax.barh(places, values.clip(-reach, reach), color=np.where(values < 0, FIT, RAISE))
-    ax.bar_label(bars, [f"{value:+.2f}" for value in values], fontsize=8, padding=2)
-    ax.set_yticks(places, [literal(name, 48) for name in values.index])
+    ax.bar_label(bars, [f"{value:+.2f}" for value in values], fontsize="small", padding=2)
+    ax.set_yticks(places, shortened(values.index, 40))
     ax.axvline(0, color=INK, lw=0.8)
     ax.use_sticky_edges = False
-    ax.margins(x=0.15)
-    ax.set_xlabel("nats (negative: makes the row unusual)", fontsize=9)
-    ax.set_title(f"log density {total:.2f}, against {average:.2f} on average", fontsize=10)
-    return page
+    ax.margins(x=0.3)
+    ax.set_xlabel("nats (negative: more unusual)", fontsize="small")
+    style.title(ax, f"log density {total:.1f} (average {average:.1f})")

@@ -1,35 +1,28 @@
-"""What the figures share: colours, grids of panels, and text that stays text."""
+"""What the figures share: colours, the page, and its grid of panels."""
 
 import io
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
+from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
 
+from anovaspline.errors import DataError
 from anovaspline.plot.fonts import add_fallbacks
+from anovaspline.plot.labels import wrapped
 
 INK, FIT, RAISE, DATA = "#27303a", "#2166ac", "#b2182b", "#c9ced6"
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+LEVELS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#555555")
 FEW_POINTS = 15  # A curve through fewer points than this has a marker on each.
-_MAX_TICKS = 12
-
-
-def literal(text: object, width: int = 30) -> str:
-    """Return a user's text for matplotlib: short, and with no dollar sign read as mathematics."""
-    shown = " ".join(str(text).split())
-    return (shown if len(shown) <= width else shown[: width - 1] + "…").replace("$", r"\$")
-
-
-def term_title(names: Sequence[object]) -> str:
-    """Return a term's columns as a title that fits a panel."""
-    return textwrap.fill(" × ".join(literal(name, 24) for name in names), 34)
+PANEL = 3.7, 2.9  # Inches.
 
 
 class Page(Figure):
@@ -56,39 +49,58 @@ class Page(Figure):
         pyplot.show()
 
 
-def panels(page: Any, count: int, across: int) -> list[Axes]:
-    """Return a grid of `count` plain panels."""
-    grid = page.add_gridspec(math.ceil(count / across), across)
-    return [plain(page.add_subplot(grid[k])) for k in range(count)]
+def panels(count: int, ax: Any, size: tuple[float, float] = PANEL, across: int = 0) -> list[Axes]:
+    """Return so many panels: the user's `ax`, which is one or several, or those of a new page."""
+    if ax is not None:
+        if len(axes := list(np.ravel(ax))) < count:
+            raise DataError(
+                f"This figure has {count} panels, and ax= has {len(axes)}. Pass {count}."
+            )
+        return axes[:count]
+    across = across or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
+    down = math.ceil(count / across)
+    page = Page(size[0] * across, size[1] * down)
+    grid = page.add_gridspec(down, across)
+    axes = [page.add_subplot(grid[k]) for k in range(count)]
+    for own in axes:
+        own.spines[["top", "right"]].set_visible(False)
+        own.tick_params(labelsize="small", length=2.5, color=INK)
+    return axes
 
 
-def plain(ax: Axes) -> Axes:
-    """Return the panel without its box."""
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.locator_params(axis="x", nbins=5)
-    ax.tick_params(labelsize=8, length=2, colors=INK)
-    return ax
+def figure_of(axes: Sequence[Axes]) -> Figure:
+    """Return the whole figure of some panels. One that the user made gets its fonts now."""
+    figure = axes[0].get_figure(root=True)
+    assert figure is not None
+    if not isinstance(figure, Page):
+        add_fallbacks([text for ax in axes for text in ax.findobj(Text)])
+    return figure
 
 
-def across_for(count: int) -> int:
-    """Return how many panels to put in a row."""
-    return min(count, 4 if count <= 16 else 5) or 1
+def colours_for(count: int, ordered: bool) -> list[str]:
+    """Return a colour for each of so many levels: from light to dark if they have an order."""
+    if ordered and count > 2:
+        return [*map(to_hex, colormaps["viridis"](np.linspace(0.9, 0, count)))]
+    return [*LEVELS[:count]]
 
 
-def positions(axis: Any, values: Any, labelled: bool) -> Any:
-    """Return where to draw a coordinate. Labels go at 0, 1, …, and are written on the axis."""
-    values = np.asarray(values)
-    if not labelled:
-        if values.dtype.kind == "M":
-            axis.set_major_locator(locator := dates.AutoDateLocator(maxticks=5, minticks=2))
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
-            return dates.date2num(values)
-        if values.dtype.kind == "f" and 1 < len(values) < 30 and (np.diff(values) == 1).all():
-            axis.set_major_locator(MaxNLocator(6, integer=True))
-        return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
-    ticks = np.arange(0, len(values), math.ceil(len(values) / _MAX_TICKS))
-    labels = [literal(values[k], 12) for k in ticks]
-    crowded = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 30
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(ticks, labels, **slant)
-    return np.arange(len(values))
+def title(ax: Axes, text: str) -> None:
+    """Put a title on a panel."""
+    ax.set_title(wrapped(text), fontsize="medium")
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], heading: str) -> None:
+    """Put a key to some levels beside a panel."""
+    ax.legend(
+        handles,
+        names,
+        title=wrapped(heading, 16),
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+        fontsize="x-small",
+        title_fontsize="x-small",
+        alignment="left",
+        handlelength=1.1,
+        borderaxespad=0.2,
+    )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,12 @@ from anovaspline.anova.bands import standard_errors
 from anovaspline.anova.record import Record
 from anovaspline.arrays import Floats
 from anovaspline.data.observations import Observations
-from anovaspline.distribution.distribution import Marginal
-from anovaspline.distribution.marginal import sketched_marginals
 from anovaspline.report.grid import make_grid
 from anovaspline.report.linked import link_label
 from anovaspline.space.design import Subset
 from anovaspline.terms import label
 
 _NORMALIZER_CELLS = 20_000  # Each is an integral, so a larger grid goes without its normaliser.
-_CURVE_POINTS = 301
 
 
 def _coordinates(record: Record, grid: Mapping[int, Floats]) -> dict[str, Any]:
@@ -95,31 +91,3 @@ def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     values = np.stack(list(parts.values()), axis=1)
     dims = ("row", "term")
     return xr.DataArray(values, {"term": list(parts)}, dims, "contribution", {"units": "nats"})
-
-
-def margins(record: Record) -> list[xr.Dataset]:
-    """Return each column's histogram and atoms, beside its fitted marginal if the fit is joint."""
-    if record.distribution.given:
-        return [_margin(record, j, None) for j in range(len(record.codecs))]
-    marginals = sketched_marginals(record.distribution.integrand)
-    return [_margin(record, j, marginal) for j, marginal in enumerate(marginals)]
-
-
-def _margin(record: Record, j: int, marginal: Marginal | None) -> xr.Dataset:
-    codec, histogram = record.codecs[j], record.coverage.histograms[j]
-    axis, edges = record.estimate.space.axes[j], histogram.edges
-    variables: dict[str, Any] = {
-        "histogram": ("bin", histogram.shares / np.diff(edges)),
-        "observed": ("atom", histogram.atom_shares),
-    }
-    coordinates = {"edge": codec.coordinates(edges), "atom": codec.coordinates(axis.atoms)}
-    if marginal:
-        variables["fitted"] = "atom", marginal.probabilities[0, marginal.cells.is_atom]
-        if len(edges):
-            last = edges[-1] - 1e-9 * (edges[-1] - edges[0])
-            cuts = np.unique(axis.snap(np.linspace(edges[0], last, _CURVE_POINTS)))
-            without_atoms = marginal.probabilities * ~marginal.cells.is_atom
-            smooth = replace(marginal, probabilities=without_atoms)
-            variables["density"] = "point", np.diff(smooth.mass(cuts)) / np.diff(cuts)
-            coordinates["point"] = codec.coordinates((cuts[1:] + cuts[:-1]) / 2)
-    return xr.Dataset(variables, coordinates, {"name": codec.name, "labelled": bool(codec.labels)})

@@ -1,0 +1,212 @@
+"""What a fit found, in plain sentences."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from anovaspline.anova.components import at_rows, shown_terms
+from anovaspline.anova.record import Record
+from anovaspline.arrays import Floats
+from anovaspline.report import linked
+from anovaspline.report.variables import Variable, crossed
+from anovaspline.space.design import Subset
+
+_PAIRS, _TRIPLES, _LINKS, _NAMES = 5, 2, 5, 8  # The most of each that a report opens with.
+_COMMON = 0.01  # A rarer level is too thinly drawn to stand for its column.
+_RARE = 0.1  # A combination is rare if it has under this share of what independence would give.
+_BEYOND = 5  # A sentence compares the parts of a column at so many quantiles.
+# A median's move counts if it is over this share of the column's interquartile range, and a
+# spread's if it changes by this factor.
+_MOVE, _WIDER = 0.2, 1.5
+_CLEAR = 0.3  # The correlation from which a component plainly rises or falls.
+
+
+def leading(record: Record, order: int, count: int) -> list[Subset]:
+    """Return the most important interactions of two columns, or of more."""
+    terms = [s for s in shown_terms(record) if min(len(s), 3) == order]
+    return sorted(terms, key=lambda s: -record.importances.values.get(s, 0))[:count]
+
+
+def cause_first(record: Record, pair: Subset) -> Subset:
+    """Return a pair in the order that is easiest to read: the second is shown given the first."""
+    axes, given = record.estimate.space.axes, record.distribution.given
+    levels = {j: 0 if len(axes[j].partition) else len(axes[j].atoms) for j in pair}
+    return tuple(sorted(pair, key=lambda j: (j not in given, -levels[j], j)))
+
+
+def dependence(record: Record, pair: Subset, draws: Floats) -> str:
+    """Return a sentence on how a pair's columns go together in some draws (columns, n)."""
+    j, k = cause_first(record, pair)
+    a, b = (Variable(record.codecs[i], record.estimate.space.axes[i]) for i in (j, k))
+    x, y = draws[j], draws[k]
+    numbers = [not v.codec.labels and (not v.has_levels or len(v.levels) > 2) for v in (a, b)]
+    if not numbers[1]:
+        if not numbers[0]:
+            return _between_levels(a, x, b, y)
+        if j in record.distribution.given:
+            return _levels_along(a, x, b, y)
+        a, x, b, y, numbers = b, y, a, x, numbers[::-1]
+    if not numbers[0]:
+        return _among_levels(a, x, b, y)
+    ranks = [rankdata(v) - (len(v) + 1) / 2 for v in (x, y)]
+    sentence, product = _along(a, x, b, y), ranks[0] * ranks[1]
+    own = np.corrcoef(at_rows(record, draws, [pair])[pair], product)[0, 1]
+    if abs(own) > _CLEAR and (own * product.mean() < 0 or "hardly" in sentence):
+        sentence += f" With the other columns held fixed, it {'rises' if own > 0 else 'falls'}."
+    return sentence
+
+
+def _parts(x: Floats) -> list[Floats]:
+    """Return masks of the lowest fifth of x, the next, and so on. Ties stay together."""
+    part = np.searchsorted(np.quantile(x, np.arange(1, _BEYOND) / _BEYOND), x)
+    part += (x > x.min()) & (part.max() == 0)
+    return [part == k for k in np.unique(part)]
+
+
+def _along(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
+    parts = _parts(x)
+    low, middle, high = np.array([np.quantile(y[part], [0.25, 0.5, 0.75]) for part in parts]).T
+    what, spread = "median", np.subtract(*np.quantile(y, [0.75, 0.25]))
+    if b.has_levels or not spread or not np.ptp(middle):  # Ties hold a median still.
+        what, spread, middle = "mean", y.std(), np.array([y[part].mean() for part in parts])
+    where = a.texts([np.quantile(x[part], 0.5, method="lower") for part in parts])
+    top, bottom, ends = int(middle.argmax()), int(middle.argmin()), middle[[0, -1]]
+    if np.ptp(middle) > _MOVE * spread:
+        if np.ptp(ends) > np.ptp(middle) / 2:
+            first, last = b.texts(ends)
+            return (
+                f"{b.name} {'rises' if ends[1] > ends[0] else 'falls'} with {a.name}: its {what} "
+                f"goes from {first} where that is about {where[0]}, to {last} at {where[-1]}."
+            )
+        most, least = b.texts(middle[[top, bottom]])
+        return (
+            f"{b.name} is highest where {a.name} is about {where[top]} ({what} {most}), and lowest "
+            f"at {where[bottom]} ({least})."
+        )
+    if (widths := high - low).max() > _WIDER * widths.min():
+        widest, narrowest = where[widths.argmax()], where[widths.argmin()]
+        return f"{b.name} varies most where {a.name} is about {widest}, and least at {narrowest}."
+    return f"Overall, {b.name} hardly moves with {a.name}."
+
+
+def _common(a: Variable) -> Floats:
+    return a.levels[a.shares >= min(_COMMON, np.sort(a.shares)[-2:].min())]
+
+
+def _among_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
+    levels = np.array([level for level in _common(a) if (x == level).any()])
+    what, middles = "median", np.array([np.median(y[x == level]) for level in levels])
+    if b.has_levels or not np.ptp(middles):
+        what, middles = "mean", np.array([y[x == level].mean() for level in levels])
+    ends = [middles.argmax(), middles.argmin()]
+    (top, bottom), (most, least) = a.texts(levels[ends]), b.texts(middles[ends])
+    return (
+        f"{b.name} is highest where {a.name} is {top} ({what} {most}), and lowest where it is "
+        f"{bottom} ({least})."
+    )
+
+
+def _levels_along(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
+    parts = _parts(x)
+    shares = np.array([(y[part, None] == b.levels).mean(axis=0) for part in parts])
+    level = len(b.levels) - 1 - int(np.ptp(shares, axis=0).round(9)[::-1].argmax())
+    where = a.texts([np.quantile(x[part], 0.5, method="lower") for part in parts])
+    top, bottom = shares[:, level].argmax(), shares[:, level].argmin()
+    return (
+        f"{b.name} is {b.texts(b.levels)[level]} in {shares[top, level]:.0%} of the rows where "
+        f"{a.name} is about {where[top]}, against {shares[bottom, level]:.0%} at {where[bottom]}."
+    )
+
+
+def _between_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
+    counts, shares = crossed(a, x, b, y), (y[:, None] == b.levels).mean(axis=0)
+    totals = (x[:, None] == a.levels).sum(axis=0)[:, None]
+    expected = totals * shares
+    with np.errstate(divide="ignore", invalid="ignore"):
+        excess = np.nan_to_num(counts * np.log(counts / expected))
+    i, k = np.unravel_index(excess.argmax(), excess.shape)
+    elsewhere = (shares[k] * len(y) - counts[i, k]) / max(len(y) - totals[i, 0], 1)
+    sentence = (
+        f"Where {a.name} is {a.texts(a.levels)[i]}, {b.name} is {b.texts(b.levels)[k]} in "
+        f"{counts[i, k] / max(totals[i, 0], 1):.0%} of the rows, against {elsewhere:.0%} elsewhere."
+    )
+    if rare := int(np.sum((counts < _RARE * expected) & (_RARE * expected > 1))):
+        sentence += (
+            f" Of {counts.size} combinations, {rare} next to never occur{'s' * (rare == 1)}."
+        )
+    return sentence
+
+
+def listed(names: list[str]) -> str:
+    """Return some names as a phrase, which counts any beyond the first few."""
+    if len(names) > _NAMES:
+        names = [*names[: _NAMES - 1], f"{len(names) - _NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def findings(
+    record: Record, draws: Floats | None, faults: pd.DataFrame | None
+) -> dict[str, list[str]]:
+    """Return sentences under their headings, from some `draws` and any `faults` of a check."""
+    sections = {
+        "The strongest dependences": _dependences(record, draws),
+        "Columns that others determine": _links(record),
+        "What is not in the model": _absences(record),
+        "Where it fits worst": _faults(faults),
+    }
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def _dependences(record: Record, draws: Floats | None) -> list[str]:
+    sentences = [
+        f"{listed([*record.names(s)])} depend on each other."
+        if draws is None
+        else dependence(record, s, draws)
+        for s in leading(record, 2, _PAIRS)
+    ]
+    for a, b, *others in map(record.names, leading(record, 3, _TRIPLES)):
+        sentences.append(f"The way in which {a} and {b} go together changes with {listed(others)}.")
+    if (pairs := sum(len(s) == 2 for s in shown_terms(record))) > _PAIRS:
+        sentences.append(
+            f"The model has {pairs - _PAIRS:,} weaker pair{'s' * (pairs > _PAIRS + 1)}."
+        )
+    return sentences
+
+
+def _links(record: Record) -> list[str]:
+    links = linked.table(record.links)
+    sentences = [
+        f"{link.formula}, exactly."
+        if link.exact
+        else f"{link.formula}. That leaves {100 * link.left:.2g}% of the spread of {link.column}, "
+        f"which is called {link.column}_residual."
+        for link in links.sort_values("left", kind="stable")[:_LINKS].itertuples()
+    ]
+    rest = links.sort_values("left", kind="stable").column[_LINKS:].tolist()
+    return sentences + [
+        f"So {'are' if rest[1:] else 'is'} {listed(rest)}, as listed below." for _ in rest[:1]
+    ]
+
+
+def _absences(record: Record) -> list[str]:
+    """A missing term is a finding only if no term was refused, and it is never called more."""
+    diagnostics, links = record.diagnostics, record.links
+    sentences = [f"{name} was left out: it is {why}." for name, why in diagnostics.left_out.items()]
+    joined = {j for s in shown_terms(record) if len(s) > 1 for j in s}
+    joined |= {j for link in (links.links if links else ()) for j in (link.column, *link.parents)}
+    alone = [codec.name for j, codec in enumerate(record.codecs) if j not in joined]
+    if alone and len(record.codecs) > 1:
+        sentences.append(f"No term joins {listed(alone)} to another column.")
+    if diagnostics.shortfall:
+        sentences.append(
+            f"Terms worth about {diagnostics.shortfall:.2g} nats a row were refused for their "
+            "cost. So two columns that no term joins may still depend on each other."
+        )
+    return sentences
+
+
+def _faults(faults: pd.DataFrame | None) -> list[str]:
+    if faults is None:
+        return []
+    worst = [f"{row.columns}: {row.where}." for row in faults[:3].itertuples()]
+    return worst or ["Nowhere: on every column and pair, it agrees with the rows as chance allows."]
