@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-ON_TABLES = ("accuracy", "margins", "dense")
-OTHERS = ("speed", "operations", "scale", "conditional", "inference", "stone", "piecewise")
+ON_TABLES = ("accuracy", "margins", "dense", "outliers")
+OTHERS = ("speed", "operations", "scale", "conditional", "predictions", "inference", "stone", "piecewise")
 
 if __name__ == "__main__":
     for name in ON_TABLES + OTHERS:

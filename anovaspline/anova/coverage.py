@@ -45,9 +45,8 @@ class Histogram:
         bins = np.clip(_BINS * len(y) ** (1 / 3), _LEAST_BINS, _MOST_BINS)
         width = (upper - lower or 1) / bins
         if (scale := axis.scale) and scale.bent and upper > lower:
-            edges = scale.inverse(
-                np.linspace(*scale.forward(np.array([lower, upper])), int(bins) + 1)
-            )
+            start, end = scale.forward(np.array([lower, upper]))
+            edges = scale.inverse(np.linspace(start, end, int(bins) + 1))
             edges[[0, -1]] = lower, upper
         else:
             width = rounding * max(round(width / rounding), 1) if rounding else width

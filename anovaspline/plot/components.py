@@ -70,12 +70,17 @@ class Panel:
 
     def _at(self, k: int, place: int) -> Self:
         (value,) = self.variables[k].texts(self.grids[k][[place]])
+        φ, errors, supported = (
+            np.moveaxis(a, k, 0)[place] for a in (self.φ, self.errors, self.supported)
+        )
         return type(self)(
             f"{self.title}, at {self.variables[k].name} = {value}",
             self.variables[:k] + self.variables[k + 1 :],
             self.grids[:k] + self.grids[k + 1 :],
-            *(a.take(place, axis=k) for a in (self.φ, self.errors, self.supported)),
-            None if self.counts is None else self.counts.take(place, axis=k),
+            φ,
+            errors,
+            supported,
+            None if self.counts is None else np.moveaxis(self.counts, k, 0)[place],
         )
 
     def _slices(self) -> list[Self]:
@@ -117,7 +122,7 @@ class Panel:
 
 
 def draw_components(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
-    """Draw each panel. Heat maps of like size share one range of colours, and others keep theirs."""
+    """Draw each panel. Heat maps of like size share a range of colours, and others keep theirs."""
     reaches = [panel.reach for panel in panels if panel.is_map]
     typical = float(np.median(reaches)) if reaches else 1.0
     alike = [reach for reach in reaches if 1 / _ALIKE < (reach / typical) ** 2 < _ALIKE]
@@ -151,24 +156,15 @@ def _curve(ax: Axes, variable: Variable, y: Floats, φ: Floats, errors: Floats, 
 
 
 def _main_effect(ax: Axes, panel: Panel) -> None:
-    (variable,), (y,), histogram, (low, high) = (
-        panel.variables,
-        panel.grids,
-        panel.histogram,
-        _limits(panel),
-    )
+    (variable,), (y,), histogram = panel.variables, panel.grids, panel.histogram
+    low, high = _limits(panel)
     _curve(ax, variable, y, panel.φ, panel.errors, FIT)
     if histogram and histogram.shares.any():
         edges, scale = histogram.edges, variable.scale
         heights = histogram.shares / np.diff(scale.forward(edges) if scale else edges)
-        along_the_foot = {"transform": ax.get_xaxis_transform(), "zorder": 0}
-        ax.stairs(
-            0.16 * heights / heights.max(),
-            variable.places(edges),
-            fill=True,
-            color=DATA,
-            **along_the_foot,
-        )
+        heights, places = 0.16 * heights / heights.max(), variable.places(edges)
+        along_the_foot = ax.get_xaxis_transform()
+        ax.stairs(heights, places, fill=True, color=DATA, transform=along_the_foot, zorder=0)
     ax.axhline(0, color=DATA, lw=0.8, zorder=0)
     lay_out(ax, "x", variable)
     ax.set_ylim(low - 0.22 * (high - low), high)

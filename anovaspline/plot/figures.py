@@ -67,8 +67,9 @@ def draw_graph(
     ax.set(aspect=1, xlim=(-reach[0], reach[0]), ylim=(-reach[1], reach[1]))
     ax.set_axis_off()
     for source, target in zip(pairs.source[linked], pairs.target[linked], strict=True):
-        arrow = {"arrowstyle": "-|>", "mutation_scale": 10, "shrinkA": 4, "shrinkB": 5}
-        ax.add_patch(FancyArrowPatch(places[source], places[target], color=RAISE, lw=0.9, **arrow))
+        arrow = FancyArrowPatch(places[source], places[target], shrinkA=4, shrinkB=5)
+        arrow.set(arrowstyle="-|>", mutation_scale=10, color=RAISE, linewidth=0.9)
+        ax.add_patch(arrow)
     top = max(edges.importance.max(), 1e-9) if len(edges) else 1.0
     if len(shown):
         lines = [_chord(places[a], places[b]) for a, b, _ in shown[::-1].itertuples(index=False)]

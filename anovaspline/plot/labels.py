@@ -1,10 +1,9 @@
 """Names, levels and ticks: how a column is laid along one side of a panel."""
 
 import math
-import os
 import textwrap
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import dates
@@ -19,11 +18,17 @@ type Side = Literal["x", "y"]
 
 _TICKS = 5  # Along a bent scale.
 _CROWDED = 34  # Levels with more letters than this, in all, are slanted under a panel.
+_SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 
 def literal(text: object) -> str:
     """Return a user's text for matplotlib: on one line, and with no dollar sign read as maths."""
     return " ".join(str(text).split()).replace("$", r"\$")
+
+
+def _common_start(texts: Sequence[str]) -> int:
+    differing = (k for k, letters in enumerate(zip(*texts, strict=False)) if len({*letters}) > 1)
+    return next(differing, min(map(len, texts)))
 
 
 def shortened(texts: Sequence[object], width: int) -> list[str]:
@@ -33,8 +38,8 @@ def shortened(texts: Sequence[object], width: int) -> list[str]:
     """
     whole = cut = [" ".join(str(text).split()) for text in texts]
     if len(whole) > 1 and max(map(len, whole)) > width:
-        head = len(os.path.commonprefix(whole))
-        tail = len(os.path.commonprefix([text[head:][::-1] for text in whole]))
+        head = _common_start(whole)
+        tail = _common_start([text[head:][::-1] for text in whole])
         cut = ["…" + text[head - 3 :] for text in whole] if head > 6 else whole
         cut = [text[: 3 - tail] + "…" for text in cut] if tail > 6 else cut
     for limit in range(width, max(map(len, cut), default=0), 2):
@@ -86,8 +91,7 @@ def lay_out(ax: Axes, side: Side, variable: Variable) -> None:
             name += f" ({count} commonest of {len(variable.axis.atoms):,})"
         every = math.ceil(count / MOST_LEVELS)
         crowded = side == "x" and max(map(len, names)) * len(names[::every]) > _CROWDED
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        axis.set_ticks(range(0, count, every), names[::every], **slant)
+        axis.set_ticks(range(0, count, every), names[::every], **(_SLANT if crowded else {}))
         limits = (-0.5, count - 0.5)
         getattr(ax, f"set_{side}lim")(
             limits[::-1] if side == "y" and not variable.is_ordered else limits

@@ -33,7 +33,8 @@ def draw_marginal(ax: Axes, variable: Variable, data: Histogram, fitted: Margina
         ax.stairs(heights, variable.places(edges), fill=True, color=DATA)
         if fitted:
             ends = np.array([edges[0], edges[-1] - 1e-9 * (edges[-1] - edges[0])])
-            even = np.linspace(*(scale.forward(ends) if scale else ends), _CURVE_POINTS)
+            low, high = scale.forward(ends) if scale else ends
+            even = np.linspace(low, high, _CURVE_POINTS)
             cuts = np.unique(axis.snap(scale.inverse(even) if scale else even))
             smooth = replace(fitted, probabilities=fitted.probabilities * ~fitted.cells.is_atom)
             x, marker = variable.places((cuts[1:] + cuts[:-1]) / 2), "o" * (len(cuts) < FEW_POINTS)
@@ -45,11 +46,9 @@ def draw_marginal(ax: Axes, variable: Variable, data: Histogram, fitted: Margina
                 max(heights[heights > 0].min() / 2, heights.max() / 10**_DECADES), 2 * heights.max()
             )
             ax.minorticks_off()
-    for k, (text, place) in enumerate(
-        zip(variable.texts(axis.atoms), variable.places(axis.atoms), strict=True)
-    ):
-        ax.axvline(place, color=RAISE, lw=1.3)
-        corner = {"transform": ax.transAxes, "ha": "right", "fontsize": "x-small"}
-        ax.text(0.98, 0.92 - 0.08 * k, f"P({text}) = {at_atoms[k]:.2g}", color=RAISE, **corner)
+    for k, text in enumerate(variable.texts(axis.atoms)):
+        ax.axvline(variable.places(axis.atoms)[k], color=RAISE, lw=1.3)
+        label, height = f"P({text}) = {at_atoms[k]:.2g}", 0.92 - 0.08 * k
+        ax.text(0.98, height, label, color=RAISE, transform=ax.transAxes, ha="right", size=7)
     lay_out(ax, "x", variable)
     ax.set_ylabel("density", fontsize="small")

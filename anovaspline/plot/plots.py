@@ -28,6 +28,7 @@ MAX_PANELS = {1: 60, 2: 20, 3: 3}  # The most terms shown by default, for each o
 # A distribution given another column comes from so many draws, which are slower if any is given.
 _DRAWS, _CONDITIONAL_DRAWS = 30_000, 10_000
 _LINKED_CELLS = 50  # A linked column's density is that of the draws, in so many cells.
+_NO_TERM = "The model has no term for this pair.\nOther columns or a link may still join them."
 
 
 class Plots:
@@ -96,8 +97,7 @@ class Plots:
             draw_components(axes[1:2], Panel.of(self._record, term, "empirical"))
         else:
             axes[1].set_axis_off()
-            text = "The model has no term for this pair.\nAny dependence comes through\nother columns or a link."
-            axes[1].text(0.5, 0.5, text, ha="center", va="center", transform=axes[1].transAxes)
+            axes[1].text(0.5, 0.5, _NO_TERM, ha="center", va="center", transform=axes[1].transAxes)
         draw_given(axes[2], first, draws[j], second, draws[k])
         draw_given(axes[3], second, draws[k], first, draws[j])
         return style.figure_of(axes)
@@ -116,7 +116,8 @@ class Plots:
         names = self._model.columns[: MAX_PANELS[1]] if columns is None else as_names(columns)
         axes = style.panels(len(names), ax, (3.4, 2.4))
         for own, j in zip(axes, self._model.positions_of(names), strict=True):
-            draw_marginal(own, variable := self.variable(j), *self._margin(j, variable))
+            variable = self.variable(j)
+            draw_marginal(own, variable, *self._margin(j, variable))
         return style.figure_of(axes)
 
     def selection(self, *, ax: Any = None) -> Figure:

@@ -86,9 +86,9 @@ class Variable:
 def number(value: float, digits: int = 3) -> str:
     """Return a number to so many digits, or to the nearest whole. A year gets no separator."""
     if not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.{digits}g}".replace("-", "−", value < 0)
+        return f"{value:.{digits}g}".replace("-", "−")
     decimals = max(digits - 1 - int(np.floor(np.log10(abs(value)))), 0)
-    text = f"{value:{',' * (abs(value) >= 1e4)}.{decimals}f}"
+    text = f"{value:{',' if abs(value) >= 1e4 else ''}.{decimals}f}"
     return (text.rstrip("0").rstrip(".") if decimals else text).replace("-", "−")
 
 
