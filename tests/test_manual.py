@@ -35,8 +35,14 @@ def test_anomalies(tmp_path):
     page = run(DOCS / "jobs/anomalies.md", tmp_path)
     assert list(page["flagged"].index) == ["too heavy", "wrong bill", "long flippers"]
     assert page["false_alarms"] == pytest.approx(0.01, abs=0.004)
-    assert list(page["odd_values"].index) == [("too heavy", "body_mass_g")]
-    assert page["culprit"]["wrong bill"] == "phi(species,bill_depth_mm)"
+    assert page["culprit"][1:].tolist() == ["body_mass_g", "bill_depth_mm", "flipper_length_mm"]
+    assert set(page["worst"]) == {10, 200}
+
+
+def test_predictions(tmp_path):
+    page = run(DOCS / "jobs/predictions.md", tmp_path)
+    assert page["accuracy"] > 0.85
+    assert np.all((page["low"] < page["mass"]) & (page["mass"] < page["high"]))
 
 
 def test_synthetic(tmp_path):
