@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 
 ON_TABLES = ("accuracy", "margins", "dense", "outliers")
-OTHERS = ("speed", "operations", "scale", "conditional", "predictions", "inference", "stone", "piecewise")
+OTHERS = (
+    "speed",
+    "operations",
+    "scale",
+    "conditional",
+    "predictions",
+    "inference",
+    "stone",
+    "piecewise",
+)
 
 if __name__ == "__main__":
     for name in ON_TABLES + OTHERS:

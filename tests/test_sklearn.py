@@ -8,10 +8,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import anovaspline as asp
-from anovaspline.sklearn import LogSplineDensity, LogSplineImputer
+from anovaspline.sklearn import LogSplineDensity, LogSplineImputer, LogSplineOutlierDetector
 
 
-@parametrize_with_checks([LogSplineDensity(), LogSplineImputer()])
+@parametrize_with_checks([LogSplineDensity(), LogSplineImputer(), LogSplineOutlierDetector()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -75,3 +75,14 @@ def read_titanic(oracles):
     """R's `Titanic`, as cells with their `Freq` and as one row for each person."""
     cells = pd.read_csv(oracles / "titanic_loglin.csv").drop(columns=["pairs", "triples"])
     return cells, cells.loc[cells.index.repeat(cells["Freq"])].drop(columns="Freq")
+
+
+def chain_with_strays(seed):
+    """A Gaussian chain in whose first 30 rows one cell is 5 to 8 standard deviations out."""
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(3000, 5))
+    for j in range(1, 5):
+        rows[:, j] = 0.8 * rows[:, j - 1] + 0.6 * rows[:, j]
+    wrong = rng.integers(0, 5, 30)
+    rows[np.arange(30), wrong] = rng.choice([-1, 1], 30) * rng.uniform(5, 8, 30)
+    return rows, wrong

@@ -16,7 +16,7 @@ from matplotlib.text import Text
 
 from anovaspline.errors import DataError
 from anovaspline.plot.fonts import add_fallbacks
-from anovaspline.plot.labels import wrapped
+from anovaspline.plot.labels import shortened, wrapped
 
 INK, FIT, RAISE, DATA = "#27303a", "#2166ac", "#b2182b", "#c9ced6"
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -94,7 +94,7 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], heading: s
     ax.legend(
         handles,
         names,
-        title=wrapped(heading, 16),
+        title=shortened([heading], 18)[0],
         loc="center left",
         bbox_to_anchor=(1, 0.5),
         frameon=False,

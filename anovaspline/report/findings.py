@@ -76,7 +76,7 @@ def _along(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
             first, last = b.texts(ends)
             return (
                 f"{b.name} {'rises' if ends[1] > ends[0] else 'falls'} with {a.name}: its {what} "
-                f"goes from {first} where that is about {where[0]}, to {last} at {where[-1]}."
+                f"goes from {first} to {last} as {a.name} goes from {where[0]} to {where[-1]}."
             )
         most, least = b.texts(middle[[top, bottom]])
         return (
@@ -102,7 +102,7 @@ def _among_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
     (top, bottom), (most, least) = a.texts(levels[ends]), b.texts(middles[ends])
     return (
         f"{b.name} is highest where {a.name} is {top} ({what} {most}), and lowest where it is "
-        f"{bottom} ({least})."
+        f"{bottom} ({least}){', among its common levels' * (len(levels) < len(a.axis.atoms))}."
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from truth import read_titanic
+from truth import chain_with_strays, read_titanic
 
 import anovaspline as asp
 from anovaspline.cli import main, reading, spool, writing
@@ -153,7 +153,31 @@ def test_score_keeps_identifiers_and_explains(clean, model_file, tmp_path):
     scores = read(run("score", model_file, tmp_path / "new.csv", "--keep", "id", "--explain"))
     assert list(scores)[:3] == ["id", "logpdf", "tail_probability"]
     assert scores["id"].tolist() == ids
-    assert scores.iloc[:, 3:].sum(axis=1).to_numpy() == pytest.approx(scores["logpdf"].to_numpy())
+    assert scores.iloc[:, 3:-1].sum(axis=1).to_numpy() == pytest.approx(scores["logpdf"].to_numpy())
+
+
+def test_score_flags_stray_rows_of_the_fitted_file_and_names_their_cells(tmp_path):
+    rows, wrong = chain_with_strays(2)
+    pd.DataFrame(rows, columns=list("abcde")).to_csv(path := tmp_path / "rows.csv", index=False)
+    run("fit", path, "-o", tmp_path / "m.nc")
+    scores = read(run("score", tmp_path / "m.nc", path, "--explain"))[:30]
+    assert (scores.tail_probability < 0.01).sum() >= 27
+    assert (scores.unusual_cells.str[0] == np.array(list("abcde"))[wrong]).sum() >= 27
+
+
+def test_predict_writes_what_the_library_gives(clean, model_file, tmp_path):
+    model, path = asp.load(model_file), tmp_path / "new.csv"
+    clean.drop(columns="size").to_csv(path, index=False, sep=";")
+    sizes = read(run("predict", model_file, path, "SIZE", "--quantiles", "0.05,0.95"))
+    assert list(sizes) == ["size", "q0.05", "q0.95"]
+    expected = np.c_[model.predict("size", clean), model.quantile("size", [0.05, 0.95], clean)]
+    assert sizes.to_numpy() == pytest.approx(expected)
+    clean.to_csv(path, index=False)
+    groups = read(run("predict", model_file, path, "group", "--keep", "group"))
+    assert set(groups["predicted group"]) == {"'=1+1", "Größe, groß"}
+    assert groups["P(=1+1)"].to_numpy() == pytest.approx(
+        model.probabilities("group", clean)["=1+1"]
+    )
 
 
 def test_samples_keep_formulas_as_text_and_can_be_scored(model_file, tmp_path):

@@ -143,7 +143,7 @@ def test_the_report_shows_the_check_and_what_was_left_out(rng, tmp_path):
     model.report(path)
     page = path.read_text("utf-8")
     assert "g × x" in page
-    assert "&lt;id&gt;&#39; was left out" in page
+    assert "&lt;id&gt; was left out" in page
     copy = pickle.loads(pickle.dumps(model))
     copy.report(path)
     assert "no longer has its rows" in path.read_text("utf-8")

@@ -7,9 +7,11 @@ import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager, pyplot
+from matplotlib.figure import Figure
 
 import anovaspline as asp
 from anovaspline.plot.figures import draw_graph
+from anovaspline.plot.labels import shortened
 
 
 class Page(HTMLParser):
@@ -45,6 +47,62 @@ def test_main_effects_show_the_component_and_pairs_share_a_scale(gaussian):
     assert first.get_clim() == second.get_clim()
     assert first.get_clim()[0] == -first.get_clim()[1]
     assert np.array_equal(first.get_array().mask.T, ~model.component("x", "y").phi_support)
+
+
+def test_a_strong_pair_does_not_wash_out_a_weak_one(rng):
+    x, y, z = rng.normal(size=(3, 4000))
+    model = asp.fit({"x": x, "y": x + 0.3 * y, "z": z + 0.1 * x}, "x*y + x*z", links=False)
+    strong, weak = model.plot.components([("x", "y"), ("x", "z")]).axes[:2]
+    assert strong.collections[0].get_clim()[1] > 3 * weak.collections[0].get_clim()[1]
+
+
+def test_labels_are_a_table_of_counts_or_a_curve_for_each_level():
+    penguins = asp.penguins()[["species", "island", "bill_length_mm"]]
+    terms = [("species", "island"), ("species", "bill_length_mm")]
+    table, curves = asp.fit(penguins, terms).plot.components(terms).axes[:2]
+    counts = pd.crosstab(penguins.species, penguins.island).to_numpy().ravel()
+    assert [text.get_text() for text in table.texts] == [str(count or "×") for count in counts]
+    names = [text.get_text() for text in curves.get_legend().texts]
+    assert (names, len(curves.collections)) == (["Adelie", "Chinstrap", "Gentoo"], 3)
+
+
+def test_a_pair_shows_the_gaussian_regression_in_the_users_own_axes(gaussian):
+    axes = (figure := Figure()).subplots(2, 2)
+    assert gaussian[1].plot.pair("x", "y", ax=axes) is figure
+    x, median = axes[1, 0].lines[0].get_data()
+    assert median == pytest.approx(0.8 * x, abs=0.1)
+    with pytest.raises(asp.DataError, match="4 panels"):
+        gaussian[1].plot.pair("x", "y", ax=axes[0, 0])
+
+
+def test_a_skewed_column_has_the_scale_of_the_fit(rng):
+    model = asp.fit({"income": rng.lognormal(10, 1.2, 2000), "age": rng.normal(size=2000)})
+    assert [ax.get_xscale() for ax in model.plot.marginals().axes] == ["function", "linear"]
+
+
+def test_long_labels_stay_distinct():
+    labels = [
+        f"Department of {word} and of very many other things" for word in ("Art", "Arts", "Law")
+    ]
+    assert len({*(short := shortened(labels, 18))}) == 3
+    assert max(map(len, short)) <= 18
+
+
+def test_the_graph_has_the_lines_above_its_threshold(gaussian):
+    # The pairs' mutual informations are 0.51 and 0.22 nats.
+    drawn = [gaussian[1].plot.graph(threshold).axes[0].collections for threshold in (0, 0.35, 1)]
+    assert [sum(len(lines.get_paths()) for lines in own) for own in drawn] == [2, 1, 0]
+
+
+def test_the_report_opens_with_what_was_found(rng, tmp_path):
+    x, e, other = rng.normal(size=(3, 2000))
+    table = {"heat": x, "sales": -2 * x + e, "other": other, "key": np.arange(2000)}
+    asp.fit(table).report(tmp_path / "report.html")
+    text = Page((tmp_path / "report.html").read_text("utf-8")).text
+    opening = text[text.index("What was found") : text.index("Which columns interact")]
+    for sentence in ("sales falls with heat", "key was left out", "No term joins other"):
+        assert sentence in opening
+    assert "independent" not in text
 
 
 def test_the_explanation_leads_with_the_odd_combination(gaussian):
@@ -132,4 +190,4 @@ def test_names_and_levels_in_other_scripts_use_installed_fonts(rng, tmp_path, mo
     plot = asp.fit(table, 2).plot
     for figure in (plot.components(), plot.graph(), plot.marginals()):
         figure.savefig(io.BytesIO(), format="raw", dpi=30)
-    assert figure.axes[0].title.get_fontfamily()[0] == "sans-serif"
+    assert figure.axes[0].xaxis.label.get_fontfamily()[0] == "sans-serif"
