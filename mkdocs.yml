@@ -34,6 +34,7 @@ nav:
       - jobs/interactions.md
       - jobs/anomalies.md
       - jobs/synthetic.md
+      - jobs/predictions.md
       - jobs/quantiles.md
       - jobs/gaps.md
       - jobs/links.md

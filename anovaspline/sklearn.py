@@ -22,7 +22,7 @@ from anovaspline.fitting import fit
 from anovaspline.model import Model
 
 _FIT_PARAMETERS = inspect.signature(fit).parameters
-_FALSE_ALARMS = 0.01  # The share of a model's own draws that a detector flags by default.
+_FLAGGED = 0.01  # The share of a model's own draws that a detector flags by default.
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> Floats:
@@ -265,13 +265,13 @@ class LogSplineOutlierDetector(OutlierMixin, _LogSpline):
         table = self._table(X, reset=True)
         # The columns alone, which are quick to fit, say what each one is.
         alone = self._fitted(table, None, terms=1, links=False, integration="auto")
-        gross = gross_rows(alone.codecs, alone.encode(table).values)
+        gross = gross_rows(alone, alone.encode(table).values)
         self.model_ = self._fitted(table, ~gross if gross.any() else None)
         self._outlyingness = Outlyingness(self.model_, self.seed)
         if isinstance(share, float):
             self.offset_ = float(np.quantile(self.score_samples(X), share))
         else:
-            self.offset_ = float(np.log(_FALSE_ALARMS))
+            self.offset_ = float(np.log(_FLAGGED))
         return self
 
     def score_samples(self, X: Any) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, mode_products
 from anovaspline.axes.axis import Axis
 from anovaspline.bases.basis import dense
-from anovaspline.data.strays import fence
+from anovaspline.data.strays import MOST_STRAYS, fence
 from anovaspline.data.table import Table
 from anovaspline.space.design import Design, Subset
 
@@ -58,11 +58,11 @@ class Histogram:
         return cls(edges, np.histogram(y, edges, weights=weights)[0], at_atoms)
 
 
-def _fences(axis: Axis, y: Floats) -> Floats:
+def _fences(axis: Axis, y: Floats, weights: Floats) -> Floats:
     """Return the values beyond which a column's are stray, judged on the scale of its splines."""
     if (scale := axis.scale) is None:
         return np.array([-np.inf, np.inf])
-    y = y[~np.isnan(y)]
+    y, weights = y[~np.isnan(y)], weights[~np.isnan(y)]
     values, counts = np.unique(scale.forward(y[axis.atom_index(y) < 0]), return_counts=True)
     if len(values) < 2:
         return np.array([-np.inf, np.inf])
@@ -73,6 +73,9 @@ def _fences(axis: Axis, y: Floats) -> Floats:
     ) / counts.repeat(counts)
     t = values.repeat(counts) + (places - 0.5) * gaps.repeat(counts)
     ends = scale.inverse(np.array([-fence(-t[::-1]), fence(t)]))
+    # A few rows with much of the weight stand for a cluster.
+    shares = np.array([y < ends[0], y > ends[1]]) @ weights / weights.sum()
+    ends = np.where(shares > MOST_STRAYS + 1.5 / len(y), [-np.inf, np.inf], ends)
     return np.array([axis.atoms.min(initial=ends[0]), axis.atoms.max(initial=ends[1])])
 
 
@@ -99,13 +102,13 @@ class Coverage:
         sums = ((s, design.scatter(s, sample.counts * exact[list(s)].all(axis=0))) for s in terms)
         counts = {s: np.minimum(total, MAX_COUNT).astype(np.float32) for s, total in sums}
         whole = table.sample
-        columns = zip(axes, table.observations.values, roundings, strict=True)
+        columns = [*zip(axes, table.observations.values, roundings, strict=True)]
         histograms = [Histogram.of(axis, y, whole.weights, unit) for axis, y, unit in columns]
         # A column with no exact value has the range of its splines.
         ends = [axis.at_position(np.array([0.0, 1.0])) for axis in axes]
         return cls(
             np.where(np.isfinite(table.ranges), table.ranges, ends),
-            np.array([*map(_fences, axes, table.observations.values, strict=True)]),
+            np.array([_fences(axis, y, whole.weights) for axis, y, _ in columns]),
             tuple(histograms),
             pieces,
             counts,

@@ -19,10 +19,11 @@ from anovaspline.cli.writing import write_csv
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Kind
 from anovaspline.data.sources import Chunk
+from anovaspline.distribution.explanation import UNUSUAL
 from anovaspline.errors import DataError
 from anovaspline.terms import check_names
 
-_UNUSUAL, _NAMED_CELLS = 0.01, 3  # A score names so many cells, if their tails are under this.
+_NAMED_CELLS = 3  # The most unusual cells that a score names.
 
 logging.getLogger("anovaspline").addHandler(logging.NullHandler())  # The summary shows the notes.
 
@@ -260,8 +261,8 @@ def _unusual_cells(tails: pd.DataFrame) -> pd.Series:
     """Return each row's most unusual cells as text, with their tail probabilities."""
     p, names = tails.fillna(1).to_numpy(), tails.columns
     text = pd.Series("", tails.index, name="unusual_cells")
-    for i in np.flatnonzero(p.min(axis=1, initial=1) < _UNUSUAL):
-        worst = (j for j in np.argsort(p[i], kind="stable")[:_NAMED_CELLS] if p[i, j] < _UNUSUAL)
+    for i in np.flatnonzero(p.min(axis=1, initial=1) < UNUSUAL):
+        worst = (j for j in np.argsort(p[i], kind="stable")[:_NAMED_CELLS] if p[i, j] < UNUSUAL)
         text.iloc[i] = "; ".join(f"{names[j]} ({p[i, j]:.1g})" for j in worst)
     return text
 
@@ -282,12 +283,17 @@ def predict(
         levels = [float(text) for text in quantiles.split(",")] if quantiles else []
     except ValueError:
         raise DataError(f"--quantiles {quantiles!r} must be numbers, such as 0.05,0.95.") from None
+    codec = model.codecs[model.columns.index(name)]
+    if levels and not getattr(codec.kind, "ordered", True):
+        raise DataError(
+            f"The labels of {name!r} have no order, and so no quantiles. Drop --quantiles."
+        )
 
     def predicted(frame: pd.DataFrame, chunk: Chunk) -> pd.DataFrame:
         rows = dict(zip(names, chunk.values(), strict=True)) | {name: np.full(len(frame), None)}
         best = model.predict(name, rows)
         parts = [best.rename(f"predicted {name}") if name in kept else best]
-        if model.codecs[model.columns.index(name)].labels:
+        if codec.labels:
             parts.append(model.probabilities(name, rows).rename(columns="P({})".format))
         if levels:
             values = model.quantile(name, levels, rows)

@@ -37,8 +37,9 @@ def match_columns(
         chunk = as_chunk(rows)
         present = list(chunk)
     if absent := [name for name in wanted if name not in chunk]:
+        listed = " or ".join(map(repr, absent[:30]))
         raise DataError(
-            f"The rows have no column {absent[0]!r}: they have {present[:30]}. "
+            f"The rows have no column {listed}: they have {present[:30]}. "
             "Add it, with empty cells if it is unknown."
         )
     return {name: chunk[name] for name in wanted}

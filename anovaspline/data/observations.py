@@ -50,6 +50,11 @@ class Observations:
         return np.flatnonzero(np.isnan(self.values[:, 0])).tolist()
 
     @property
+    def censored(self) -> Bools:
+        """Whether each row has a cell that is known only to lie in an interval."""
+        return (np.isnan(self.values) & ~self.empty_cells).any(axis=0)
+
+    @property
     def empty_cells(self) -> Bools:
         """Whether nothing at all is known of each cell, of shape (columns, n)."""
         empty = np.isnan(self.values)

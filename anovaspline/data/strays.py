@@ -8,7 +8,7 @@ import numpy as np
 
 from anovaspline.arrays import Floats
 
-_MOST_STRAYS = 0.01  # The share of a column that may be stray at each end. More are a cluster.
+MOST_STRAYS = 0.01  # The share of a column that may be stray at each end. More are a cluster.
 _TAIL = 0.03  # The share of a column, inside a gap, that shows how its tail falls off,
 _FEWEST = 20  # and the fewest values that can.
 _FALSE_ALARMS = 0.01  # The chance that an exponential tail gets a fence.
@@ -20,7 +20,7 @@ def fence(t: Floats) -> float:
     In an exponential tail, k times the gap below the k-th greatest value is exponential with the
     same mean for every k (Rényi's representation). So each is compared with those further in.
     """
-    most, inner = int(_MOST_STRAYS * len(t)) + 1, max(int(_TAIL * len(t)), _FEWEST)
+    most, inner = int(MOST_STRAYS * len(t)) + 1, max(int(_TAIL * len(t)), _FEWEST)
     # The ratio to an estimated mean has the tail (1 + x / inner)^−inner.
     critical, point = inner * ((most / _FALSE_ALARMS) ** (1 / inner) - 1), np.inf
     while most and len(t) >= 4 * (most + inner):

@@ -24,7 +24,7 @@ def tail_probabilities(
     """Rank each row's density among those of draws that have the same cells empty.
 
     The draws are rounded as the data are, since rounding takes a row off a thin ridge. In a joint
-    density, those with a stray value are left out, and a row with one ranks below all the others.
+    density, those with a stray value are left out, and a row with one loses `_STRAY` nats.
     """
     section = section.for_ranking
     rows = _uncensored(section.distribution, rows)

@@ -21,8 +21,8 @@ from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Kind
 from anovaspline.data.matching import match_columns
 from anovaspline.data.observations import Observations
+from anovaspline.distribution import explanation
 from anovaspline.distribution.anomaly import tail_probabilities
-from anovaspline.distribution.explanation import cell_tails, has_few_values, level_probabilities
 from anovaspline.distribution.filling import best_values, filled_in
 from anovaspline.distribution.gaps import GapTree, draw_gaps
 from anovaspline.distribution.section import Section
@@ -105,8 +105,8 @@ class Density:
         """Return the probability of so low a density, among rows with the same observed columns.
 
         Under the model it is uniform, so flagging values below α gives false alarms at the rate α.
-        It does not depend on the columns' units. Stray values among the fitted rows, which lie
-        beyond a gap in their column, count as unusual even though the density reaches them.
+        It does not depend on the columns' units. A value beyond a gap at the end of its fitted
+        column is always unusual, which adds the small mass there to that rate.
         """
         _generator(seed)  # Refuse a bad seed, even if no draw turns out to be needed.
         return tail_probabilities(self.section, self.codecs, self.encode(rows), seed)
@@ -235,9 +235,7 @@ class Density:
     def quantile(self, name: Any, q: Any, rows: Any) -> Any:
         """Return one column's quantiles given each row's other cells, of shape (rows, len(q))."""
         (j, known), levels = self._asked(name, rows), _probabilities(q)
-        marginals = self.section.marginals(j, known)
-        parts = (marginal.quantiles(levels) for _, marginal in marginals)
-        values = np.vstack([np.empty((0, len(levels))), *parts])
+        values = explanation.quantiles(self.section, j, known, levels)
         return np.asarray(self.codecs[j].decode(values.ravel())).reshape(values.shape)
 
     def predict(self, name: Any, rows: Any) -> pd.Series:
@@ -249,7 +247,7 @@ class Density:
         j, known = self._asked(name, rows)
         codec, rng = self.codecs[j], np.random.default_rng(0)
         if codec.labels:
-            values, p = level_probabilities(self.section, j, known)
+            values, p = explanation.level_probabilities(self.section, j, known)
             y = values[p.argmax(axis=1)]
         else:
             y = best_values(self.section.distribution, self.codecs, known, rng)[j]
@@ -270,12 +268,12 @@ class Density:
         """
         j, known = self._asked(name, rows)
         codec, axis = self.codecs[j], self.section.distribution.axes[j]
-        if not (codec.labels or has_few_values(axis)):
+        if not (codec.labels or explanation.has_few_values(axis)):
             raise DataError(
                 f"Column {codec.name!r} has too many values for each to have a probability. Use "
                 "predict or quantile, or declare it asp.Categorical()."
             )
-        values, p = level_probabilities(self.section, j, known)
+        values, p = explanation.level_probabilities(self.section, j, known)
         levels = pd.Index(np.asarray(codec.decode(values)), name=codec.name)
         return pd.DataFrame(p, _index_of(rows, len(p)), levels)
 
@@ -284,7 +282,8 @@ class Density:
 
         For a number or an ordered level, that is twice the probability of its nearer tail. For any
         other label or a periodic value, it is the probability of one that is no likelier. A cell
-        that is empty, censored or given has NaN.
+        that is empty, censored or given has NaN, unless it is impossible. A linked cell whose
+        parent is empty is ranked among draws, and the row's other cells are judged without it.
 
         Examples
         --------
@@ -294,7 +293,7 @@ class Density:
         ['body_mass_g']
         """
         self._conditions(known := self.encode(rows))  # Refuse a given cell that cannot be used.
-        p = cell_tails(self.section, self.codecs, known)[list(self.section.shown)]
+        p = explanation.cell_tails(self.section, self.codecs, known)[list(self.section.shown)]
         return pd.DataFrame(p.T, _index_of(rows, len(known)), self.columns)
 
     def mean(self) -> pd.Series:

@@ -103,7 +103,7 @@ class Distribution(ABC):
         return np.zeros(len(rows), dtype=bool)
 
     def is_in_a_link(self, j: int) -> bool:
-        """Tell whether column j's `marginal`, given all the rest, would have to be simulated."""
+        """Tell whether column j is a link's parent, or is fixed by an exact rule."""
         return False
 
     def simulated_cells(self, rows: Observations) -> Bools:

@@ -13,8 +13,11 @@ from anovaspline.data.observations import Observations
 from anovaspline.distribution import tails
 from anovaspline.distribution.section import Section
 
+UNUSUAL = 0.01  # A cell with a smaller tail probability is pointed out.
 _COPIES = 1 << 17  # Of rows, that are scored at one time.
-_DRAWS = 128  # For each row with a simulated cell.
+_DRAWS = 128  # For each row with a simulated cell,
+_QUANTILE_DRAWS = 1024  # and for the quantiles of a row with a censored one.
+_BLOCK_ROWS = 4096  # Each holds some hundreds of numbers while its tail is found.
 _LISTED = 300  # So many whole numbers are each scored. More are integrated over, as a line is.
 
 
@@ -24,11 +27,30 @@ def has_few_values(axis: Axis) -> bool:
     return len(points) <= _LISTED and bool(axis.is_point_mass(points).all())
 
 
+def _lacks_marginal(section: Section, j: int, rows: Observations) -> bool:
+    """Tell whether a column must be scored value by value: a `marginal` takes only exact cells."""
+    return section.distribution.is_in_a_link(j) or bool(rows.censored.any())
+
+
+def quantiles(section: Section, j: int, rows: Observations, levels: Floats) -> Floats:
+    """Return column j's quantiles (rows, levels). A row with a censored cell has its draws'."""
+    values, rng = np.empty((len(rows), len(levels))), np.random.default_rng(0)
+    for block, marginal in section.marginals(j, rows):
+        values[block] = marginal.quantiles(levels)
+    censored = np.flatnonzero(rows.censored)
+    for some in (censored[block] for block in blocks(len(censored), _COPIES // _QUANTILE_DRAWS)):
+        drawn = section.distribution.draw(rows[some], _QUANTILE_DRAWS, rng)[j].reshape(
+            len(some), -1
+        )
+        values[some] = np.quantile(drawn, levels, axis=1, method="inverted_cdf").T
+    return values
+
+
 def level_probabilities(section: Section, j: int, rows: Observations) -> tuple[Floats, Floats]:
     """Return the values of a column of point masses, and their probabilities (rows, values)."""
     distribution, rows = section.distribution, rows.without([j])
     values = distribution.axes[j].cells(_LISTED).points
-    if distribution.is_in_a_link(j) or not distribution.is_on_its_axis(j):
+    if _lacks_marginal(section, j, rows) or not distribution.is_on_its_axis(j):
         points = np.broadcast_to(values, (len(rows), len(values)))
         return values, softmax(_log_densities(section, j, rows, points), axis=1)
     p = np.zeros((len(rows), len(values)))
@@ -43,7 +65,7 @@ def _log_densities(section: Section, j: int, rows: Observations, points: Floats)
     for some in blocks(len(rows), _COPIES // k + 1):
         copies = rows[np.arange(some.start, some.stop).repeat(k)].without([j])
         copies.values[j] = points[some].ravel()
-        logs[some] = section.distribution.log_integral(copies).reshape(-1, k)
+        logs[some] = section.log_joint(copies).reshape(-1, k)
     return np.maximum(np.nan_to_num(logs, nan=-np.inf), -1e300)
 
 
@@ -51,20 +73,24 @@ def cell_tails(section: Section, codecs: Sequence[Codec], rows: Observations) ->
     """Return the tail probability of each exact, modelled cell (columns, n), and NaN for the rest.
 
     A cell whose density could only be simulated is ranked among draws, and says nothing of the
-    other cells.
+    other cells. A given cell that the model rules out has 0.
     """
     distribution, p = section.distribution, np.full(rows.values.shape, np.nan)
     known = section.without_impossible(rows)
+    p[np.isnan(known.values) & ~np.isnan(rows.values)] = 0
     simulated = distribution.simulated_cells(known)
     known = Observations(np.where(simulated, np.nan, known.values), rows.intervals)
+    censored = rows.censored
     for j in section.modelled:
         axis, y = distribution.axes[j], rows.values[j]
         p[j, ~np.isnan(y)] = 0
         p[j, unseen := axis.is_unseen(y)] = axis.unseen_mass
         usable = np.flatnonzero(~np.isnan(known.values[j]) & ~unseen)
         p[j, usable] = distribution.fixed_by_rule(j, known[usable])
-        if len(free := usable[np.isnan(p[j, usable])]):
-            p[j, free] = _tails(section, codecs[j], j, known[free])
+        free = usable[np.isnan(p[j, usable])]
+        for alike in (free[censored[free]], free[~censored[free]]):
+            for some in (alike[block] for block in blocks(len(alike), _BLOCK_ROWS)):
+                p[j, some] = _tails(section, codecs[j], j, known[some])
     lacking, rng = np.flatnonzero(simulated.any(axis=0)), np.random.default_rng(0)
     for some in (lacking[block] for block in blocks(len(lacking), _COPIES // _DRAWS)):
         drawn = distribution.draw(known[some], _DRAWS, rng).reshape(len(p), len(some), _DRAWS)
@@ -80,7 +106,7 @@ def _tails(section: Section, codec: Codec, j: int, rows: Observations) -> Floats
     if isinstance(kind, Categorical) and not kind.ordered:
         values, p = level_probabilities(section, j, rows)
         return tails.no_likelier(p, p[np.arange(len(y)), nearest(values, y)])
-    if distribution.is_in_a_link(j):
+    if _lacks_marginal(section, j, rows):
         if not (codec.labels or has_few_values(axis)):
             return tails.by_quadrature(
                 axis, y, lambda points: _log_densities(section, j, rows, _whole(codec, points))

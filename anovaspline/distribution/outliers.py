@@ -26,6 +26,7 @@ _BLOCK_ROWS = 512
 # A gross row is far from the nearest tenth of at most so many rows: by Tukey's outer fence on the
 # logarithm of that distance. At most this share of the rows is gross.
 _CROWD, _CROWD_ROWS, _OUTER_FENCE, _MOST_GROSS = 0.1, 2048, 3, 0.1
+_LEAST_GAP = 3.0  # Standard deviations from that tenth, since ties can bring the fence to nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +50,21 @@ class Crowd:
         """Return each row's mean distance to so many of its nearest in the crowd.
 
         Numbers are standardised. Two labels that differ are as far apart as two numbers are on
-        average. The squared distance is the mean over the cells that both rows have.
+        average. The squared distance is the mean over the cells that a row has. Where its neighbour
+        lacks a number, that adds what it would on average.
         """
         theirs = ((self.y - self.centre) / self.spread)[~self.labels]
-        present = ~np.isnan(theirs) * 1.0
-        right = np.vstack([present, np.nan_to_num(theirs) ** 2, -2 * np.nan_to_num(theirs)])
+        right = np.vstack([np.nan_to_num(theirs**2, nan=1), -2 * np.nan_to_num(theirs)])
         parts = [np.empty(0)]
         for rows in blocks(y.shape[1], _BLOCK_ROWS):
             own = ((y[:, rows] - self.centre) / self.spread)[~self.labels].clip(-1e100, 1e100)
-            left = np.vstack([np.nan_to_num(own) ** 2, ~np.isnan(own), np.nan_to_num(own)])
-            squares = left.T @ right
+            squares = np.vstack([~np.isnan(own), np.nan_to_num(own)]).T @ right
+            squares += np.nansum(own**2, axis=0)[:, None]
             for mine, others in zip(y[self.labels, rows], self.y[self.labels], strict=True):
                 squares += 2 * (np.abs(mine[:, None] - others) > 0)
-            shared = (~np.isnan(y[:, rows]).T * 1.0) @ ~np.isnan(self.y)
-            squares = np.maximum(squares, 0) / np.maximum(shared, 1)
-            parts.append(np.sqrt(np.partition(squares, count - 1)[:, :count]).mean(axis=1))
+            nearest = np.maximum(np.partition(squares, count - 1)[:, :count], 0)
+            cells = np.maximum((~np.isnan(y[:, rows])).sum(axis=0), 1)
+            parts.append(np.sqrt(nearest).mean(axis=1) / np.sqrt(cells))
         return np.concatenate(parts)
 
     def extremity(self, y: Floats) -> Floats:
@@ -76,16 +77,23 @@ class Crowd:
         return np.sum(surprises, axis=0) / np.maximum((~np.isnan(y)).sum(axis=0), 1)
 
 
-def gross_rows(codecs: Sequence[Codec], y: Floats) -> Bools:
+def gross_rows(density: Density, y: Floats) -> Bools:
     """Tell which rows are so far from the rest that a model should not learn from them.
 
-    A tenth of the table is their measure, so they cannot hide each other by lying together.
+    A tenth of the table is their measure, so they cannot hide each other by lying together. Labels
+    and atoms take no part, since a model learns a rare one without harm.
     """
-    some = np.random.default_rng(0).permutation(y.shape[1])[:_CROWD_ROWS]
-    crowd = Crowd.of(codecs, y[:, some])
-    logs = np.log(crowd.distances(y, int(_CROWD * len(some)) + 1) + 1e-300)
-    low, high, most = np.quantile(logs, [0.25, 0.75, 1 - _MOST_GROSS])
-    return logs > max(high + _OUTER_FENCE * (high - low), most + 1e-9)
+    axes = density.section.distribution.axes
+    at_atoms = [axis.atom_index(np.nan_to_num(own)) >= 0 for axis, own in zip(axes, y, strict=True)]
+    y = np.where(np.array(at_atoms) | [[bool(c.labels)] for c in density.codecs], np.nan, y)
+    cells = (~np.isnan(y)).sum(axis=0)
+    if not len(some := np.random.default_rng(0).permutation(np.flatnonzero(cells))[:_CROWD_ROWS]):
+        return cells > 0
+    distances = Crowd.of(density.codecs, y[:, some]).distances(y, int(_CROWD * len(some)) + 1)
+    logs = np.log(distances + 1e-300)
+    low, high, most = np.quantile(logs[cells > 0], [0.25, 0.75, 1 - _MOST_GROSS])
+    fence = max(high + _OUTER_FENCE * (high - low), most + 1e-9)
+    return (logs > fence) & (distances * np.sqrt(cells) > _LEAST_GAP)
 
 
 def _surprise(scores: Floats, reference: Floats) -> Floats:

@@ -60,15 +60,17 @@ class Section:
     def _log_normalizer(self) -> float:
         return float(self.distribution.log_integral(self.fixed)[0])
 
+    def log_joint(self, rows: Observations) -> Floats:
+        """Return the `log_density`, before it is normalised over the modelled columns."""
+        values = self.distribution.log_integral(rows)
+        if rows.intervals and (censored := rows.censored & (values > -np.inf)).any():
+            with np.errstate(divide="ignore"):
+                values[censored] += np.log(self.distribution.probability(rows[censored]))
+        return values
+
     def log_density(self, rows: Observations) -> Floats:
         """Return the log density of the exact cells, times the probability of any intervals."""
-        values = self.distribution.log_integral(rows)
-        if rows.intervals:
-            censored = (np.isnan(rows.values) & ~rows.empty_cells).any(axis=0) & (values > -np.inf)
-            with np.errstate(divide="ignore"):
-                values[censored] += (
-                    np.log(self.distribution.probability(rows[censored])) if censored.any() else 0
-                )
+        values = self.log_joint(rows)
         if not self.given:
             return values - self._log_normalizer
         normalizers = self.distribution.log_integral(rows.without(self.modelled))

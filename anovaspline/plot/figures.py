@@ -14,13 +14,13 @@ from matplotlib.patches import FancyArrowPatch
 from scipy.sparse import csgraph
 
 from anovaspline.arrays import Floats
+from anovaspline.distribution.explanation import UNUSUAL
 from anovaspline.errors import DataError
 from anovaspline.plot import style
 from anovaspline.plot.labels import shortened
 from anovaspline.plot.style import DATA, FIT, INK, RAISE
 
 _BARS = 12  # An explanation has at most this many bars, and the last one sums the smaller terms.
-_UNUSUAL = 0.01  # A cell with a smaller tail probability is marked.
 _LEVEL_LABELS = 12  # With more columns than this, a graph's labels are turned along the radii.
 _EDGES = 40  # So many lines can be told apart.
 
@@ -140,7 +140,7 @@ def draw_explanation(contributions: xr.DataArray, tails: pd.Series, ax: Any = No
 
 def _draw_cells(ax: Axes, tails: pd.Series) -> None:
     places, p = -np.arange(len(tails)), tails.clip(lower=1e-12)
-    bars = ax.barh(places, -np.log10(p), color=np.where(p < _UNUSUAL, FIT, DATA))
+    bars = ax.barh(places, -np.log10(p), color=np.where(p < UNUSUAL, FIT, DATA))
     ax.bar_label(bars, [f"{value:.1g}" for value in tails], fontsize="small", padding=2)
     ax.set_yticks(places, shortened(tails.index, 28))
     ax.set_xlim(0, -1.25 * np.log10(p.to_numpy().min(initial=1e-3)))
@@ -149,8 +149,16 @@ def _draw_cells(ax: Axes, tails: pd.Series) -> None:
 
 
 def _draw_terms(ax: Axes, values: pd.Series) -> None:
-    """Draw what each term adds to the log density, beyond that of an average row."""
-    total, average, values = values.sum(), values.iloc[0], values.iloc[1:]
+    """Draw what each term adds to the log density, beyond that of an average row.
+
+    A row with empty cells has a density of fewer columns, which no average can be set beside.
+    """
+    incomplete = bool(values.get("missing", 0))
+    total, average, values = (
+        values.sum(),
+        values.iloc[0],
+        values.iloc[1:].drop("missing", errors="ignore"),
+    )
     values = values.iloc[np.argsort(-values.abs().to_numpy(), kind="stable")]
     if len(values) > _BARS:
         largest, rest = values[: _BARS - 1], values[_BARS - 1 :]
@@ -164,4 +172,5 @@ def _draw_terms(ax: Axes, values: pd.Series) -> None:
     ax.use_sticky_edges = False
     ax.margins(x=0.3)
     ax.set_xlabel("nats (negative: more unusual)", fontsize="small")
-    style.title(ax, f"log density {total:.1f} (average {average:.1f})")
+    aside = "some cells empty" if incomplete else f"average {average:.1f}"
+    style.title(ax, f"log density {total:.1f} ({aside})")

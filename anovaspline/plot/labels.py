@@ -49,7 +49,7 @@ def shortened(texts: Sequence[object], width: int) -> list[str]:
     return [*map(literal, cut)]
 
 
-def wrapped(text: str, width: int = 38) -> str:
+def wrapped(text: str, width: int = 34) -> str:
     """Return a title or a name on at most three lines."""
     (short,) = shortened([text], 3 * width - 10)
     return textwrap.fill(short.replace(r"\$", "$"), width).replace("$", r"\$")
@@ -63,8 +63,8 @@ def level_names(variable: Variable, width: int = 18) -> list[str]:
 class _RoundTicks(Locator):
     """The roundest numbers near evenly spaced points of a bent scale."""
 
-    def __init__(self, scale: Scale) -> None:
-        self.scale = scale
+    def __init__(self, scale: Scale, whole: bool) -> None:
+        self.scale, self.whole = scale, whole
 
     def __call__(self) -> list[float]:
         assert self.axis is not None
@@ -73,7 +73,8 @@ class _RoundTicks(Locator):
         starts = ends[0] + step * np.arange(_TICKS)
         lows, highs = (self.scale.inverse(starts + share * step) for share in (0.2, 0.8))
         lows[0], highs[-1] = self.scale.inverse(ends)
-        return [*map(_roundest, lows, highs, strict=True)]
+        ticks = map(_roundest, lows, highs, strict=True)
+        return [tick for tick in ticks if not (self.whole and tick % 1)]
 
 
 def _roundest(low: float, high: float) -> float:
@@ -107,7 +108,8 @@ def lay_out(ax: Axes, side: Side, variable: Variable) -> None:
                 return np.arcsinh((y - scale.centre) / scale.unit)
 
             getattr(ax, f"set_{side}scale")("function", functions=(forward, scale.inverse))
-            axis.set_major_locator(_RoundTicks(scale))
+            axis.set_major_locator(_RoundTicks(scale, variable.codec.storage == "integer"))
+            getattr(ax, f"set_{side}margin")(0.01)
             axis.set_major_formatter(FuncFormatter(lambda y, _: number(y, 9)))
         if variable.codec.is_time:
             axis.set_major_formatter(FuncFormatter(lambda y, _: variable.texts([y])[0]))

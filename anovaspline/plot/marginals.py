@@ -12,7 +12,7 @@ from anovaspline.plot.labels import lay_out
 from anovaspline.plot.style import DATA, FEW_POINTS, FIT, RAISE
 from anovaspline.report.variables import Variable
 
-_CURVE_POINTS = 240
+_CURVE_POINTS, _NAMED_ATOMS = 240, 3
 _DECADES = 4  # Of density, where a skewed column makes that axis logarithmic.
 
 
@@ -46,9 +46,10 @@ def draw_marginal(ax: Axes, variable: Variable, data: Histogram, fitted: Margina
                 max(heights[heights > 0].min() / 2, heights.max() / 10**_DECADES), 2 * heights.max()
             )
             ax.minorticks_off()
-    for k, text in enumerate(variable.texts(axis.atoms)):
-        ax.axvline(variable.places(axis.atoms)[k], color=RAISE, lw=1.3)
-        label, height = f"P({text}) = {at_atoms[k]:.2g}", 0.92 - 0.08 * k
-        ax.text(0.98, height, label, color=RAISE, transform=ax.transAxes, ha="right", size=7)
+    for place in variable.places(axis.atoms):
+        ax.axvline(place, ymax=0.6, color=RAISE, lw=1.3)
+    texts, heaviest = variable.texts(axis.atoms), np.argsort(-at_atoms)[:_NAMED_ATOMS]
+    lines = "\n".join(f"P({texts[k]}) = {at_atoms[k]:.2g}" for k in heaviest)
+    ax.text(1, 1, lines, color=RAISE, transform=ax.transAxes, ha="right", va="top", size=7)
     lay_out(ax, "x", variable)
     ax.set_ylabel("density", fontsize="small")

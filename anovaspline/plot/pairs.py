@@ -58,7 +58,10 @@ def _smoothed(values: Floats) -> Floats:
 
 def _bands(ax: Axes, a: Variable, x: Floats, b: Variable, y: Floats) -> None:
     middles, members = _binned(x)
-    q = b.places(_smoothed(np.array([np.quantile(y[own], _QUANTILES) for own in members]))).T
+    q = np.array([np.quantile(b.unrolled(y[own]), _QUANTILES) for own in members])
+    if b.period:  # The bands run on past the end of the cycle, and do not jump.
+        q += (np.unwrap(q[:, 2], period=b.period) - q[:, 2])[:, None]
+    q = b.places(_smoothed(q)).T
     places = a.places(middles)
     handles = [
         *ax.plot(places, q[2], color=FIT, lw=1.8),

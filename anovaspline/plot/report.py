@@ -77,7 +77,7 @@ def write_report(
         title=title,
         facts=facts,
         findings=findings.findings(record, plots.inner_draws, faults),
-        notes=[note for note in terms.attrs["notes"] if not note.startswith("Column ")],
+        notes=[note for note in terms.attrs["notes"] if " was left out" not in note],
         refused=bool(record.diagnostics.shortfall),
         links=links,
         graph=_embedded(plots.graph()) if pairs or len(links) else None,

@@ -1,5 +1,9 @@
 """What a fit found, in plain sentences."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
@@ -8,7 +12,7 @@ from anovaspline.anova.components import at_rows, shown_terms
 from anovaspline.anova.record import Record
 from anovaspline.arrays import Floats
 from anovaspline.report import linked
-from anovaspline.report.variables import Variable, crossed
+from anovaspline.report.variables import MOST_LEVELS, Variable, crossed
 from anovaspline.space.design import Subset
 
 _PAIRS, _TRIPLES, _LINKS, _NAMES = 5, 2, 5, 8  # The most of each that a report opens with.
@@ -18,7 +22,9 @@ _BEYOND = 5  # A sentence compares the parts of a column at so many quantiles.
 # A median's move counts if it is over this share of the column's interquartile range, and a
 # spread's if it changes by this factor.
 _MOVE, _WIDER = 0.2, 1.5
-_CLEAR = 0.3  # The correlation from which a component plainly rises or falls.
+_STEADY = 0.7  # A number rises or falls if its two ends span this share of its whole move.
+# The correlation from which a component plainly rises or falls, and that under which it does not.
+_CLEAR, _UNCLEAR = 0.3, 0.1
 
 
 def leading(record: Record, order: int, count: int) -> list[Subset]:
@@ -48,11 +54,15 @@ def dependence(record: Record, pair: Subset, draws: Floats) -> str:
         a, x, b, y, numbers = b, y, a, x, numbers[::-1]
     if not numbers[0]:
         return _among_levels(a, x, b, y)
-    ranks = [rankdata(v) - (len(v) + 1) / 2 for v in (x, y)]
-    sentence, product = _along(a, x, b, y), ranks[0] * ranks[1]
+    sentence, direction = _along(a, x, b, y)
+    if a.period or b.period:
+        return sentence
+    product = (rankdata(x) - (len(x) + 1) / 2) * (rankdata(y) - (len(y) + 1) / 2)
     own = np.corrcoef(at_rows(record, draws, [pair])[pair], product)[0, 1]
-    if abs(own) > _CLEAR and (own * product.mean() < 0 or "hardly" in sentence):
+    if abs(own) > _CLEAR and np.sign(own) != direction:
         sentence += f" With the other columns held fixed, it {'rises' if own > 0 else 'falls'}."
+    elif direction and own * direction < _UNCLEAR:
+        sentence += " That trend comes mostly through other columns."
     return sentence
 
 
@@ -63,46 +73,71 @@ def _parts(x: Floats) -> list[Floats]:
     return [part == k for k in np.unique(part)]
 
 
-def _along(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
-    parts = _parts(x)
-    low, middle, high = np.array([np.quantile(y[part], [0.25, 0.5, 0.75]) for part in parts]).T
-    what, spread = "median", np.subtract(*np.quantile(y, [0.75, 0.25]))
-    if b.has_levels or not spread or not np.ptp(middle):  # Ties hold a median still.
-        what, spread, middle = "mean", y.std(), np.array([y[part].mean() for part in parts])
-    where = a.texts([np.quantile(x[part], 0.5, method="lower") for part in parts])
-    top, bottom, ends = int(middle.argmax()), int(middle.argmin()), middle[[0, -1]]
-    if np.ptp(middle) > _MOVE * spread:
-        if np.ptp(ends) > np.ptp(middle) / 2:
-            first, last = b.texts(ends)
-            return (
-                f"{b.name} {'rises' if ends[1] > ends[0] else 'falls'} with {a.name}: its {what} "
-                f"goes from {first} to {last} as {a.name} goes from {where[0]} to {where[-1]}."
-            )
-        most, least = b.texts(middle[[top, bottom]])
+@dataclass(frozen=True)
+class _Groups:
+    """A number within some groups: `what` stands for each, its `middles`, and its `widths`.
+
+    It `moves` if the middles differ by enough to speak of.
+    """
+
+    what: str
+    middles: Floats
+    widths: Floats
+    moves: bool
+
+    @classmethod
+    def of(cls, b: Variable, y: Floats, masks: Sequence[Floats]) -> Self:
+        groups = [b.unrolled(y[mask]) for mask in masks]
+        low, middles, high = np.array([np.quantile(own, [0.25, 0.5, 0.75]) for own in groups]).T
+        what, widths, spread = "median", high - low, np.subtract(*np.quantile(y, [0.75, 0.25]))
+        if b.has_levels or not spread or len(np.unique(y)) <= MOST_LEVELS:  # Ties hold a median.
+            what, spread = "mean", y.std()
+            middles, widths = np.array([(own.mean(), own.std()) for own in groups]).T
+        return cls(what, middles, widths, bool(np.ptp(middles) > _MOVE * spread))
+
+
+def _contrast(a: Variable, where: Sequence[str], b: Variable, groups: _Groups) -> str:
+    """Return a sentence on the two groups in which b differs most. `where` names each group."""
+    middles, widths = groups.middles, groups.widths
+    top, bottom = int(middles.argmax()), int(middles.argmin())
+    most, least = b.texts(middles[[top, bottom]])
+    if groups.moves and b.period:
         return (
-            f"{b.name} is highest where {a.name} is about {where[top]} ({what} {most}), and lowest "
-            f"at {where[bottom]} ({least})."
+            f"{b.name} is about {most} where {a.name} is {where[top]}, and {least} where it is "
+            f"{where[bottom]}"
         )
-    if (widths := high - low).max() > _WIDER * widths.min():
-        widest, narrowest = where[widths.argmax()], where[widths.argmin()]
-        return f"{b.name} varies most where {a.name} is about {widest}, and least at {narrowest}."
-    return f"Overall, {b.name} hardly moves with {a.name}."
+    if not groups.moves and widths.max() > _WIDER * widths.min():
+        widest, narrowest = where[int(widths.argmax())], where[int(widths.argmin())]
+        return f"{b.name} varies most where {a.name} is {widest}, and least where it is {narrowest}"
+    if not groups.moves:
+        return f"Overall, the {groups.what} of {b.name} moves little with {a.name}"
+    return (
+        f"{b.name} is highest where {a.name} is {where[top]} ({groups.what} {most}), and lowest "
+        f"where it is {where[bottom]} ({least})"
+    )
 
 
-def _common(a: Variable) -> Floats:
-    return a.levels[a.shares >= min(_COMMON, np.sort(a.shares)[-2:].min())]
+def _along(a: Variable, x: Floats, b: Variable, y: Floats) -> tuple[str, int]:
+    """Return a sentence on two numbers, and 1 if it says that b rises, −1 if it falls, or 0."""
+    groups = _Groups.of(b, y, parts := _parts(x))
+    where = a.texts([np.quantile(x[part], 0.5, method="lower") for part in parts])
+    ends = groups.middles[[0, -1]]
+    steady = np.ptp(ends) > _STEADY * np.ptp(groups.middles)
+    if not (groups.moves and steady) or a.period or b.period:
+        return _contrast(a, [f"near {text}" for text in where], b, groups) + ".", 0
+    (first, last), rises = b.texts(ends), ends[1] > ends[0]
+    return (
+        f"{b.name} {'rises' if rises else 'falls'} with {a.name}: its {groups.what} goes from "
+        f"{first} to {last} as {a.name} goes from {where[0]} to {where[-1]}."
+    ), 1 if rises else -1
 
 
 def _among_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
-    levels = np.array([level for level in _common(a) if (x == level).any()])
-    what, middles = "median", np.array([np.median(y[x == level]) for level in levels])
-    if b.has_levels or not np.ptp(middles):
-        what, middles = "mean", np.array([y[x == level].mean() for level in levels])
-    ends = [middles.argmax(), middles.argmin()]
-    (top, bottom), (most, least) = a.texts(levels[ends]), b.texts(middles[ends])
+    common = a.levels[a.shares >= min(_COMMON, np.sort(a.shares)[-2:].min())]
+    levels = np.array([level for level in common if (x == level).any()])
+    sentence = _contrast(a, a.texts(levels), b, _Groups.of(b, y, [x == level for level in levels]))
     return (
-        f"{b.name} is highest where {a.name} is {top} ({what} {most}), and lowest where it is "
-        f"{bottom} ({least}){', among its common levels' * (len(levels) < len(a.axis.atoms))}."
+        sentence + f", among {len(levels)} common levels" * (len(levels) < len(a.axis.atoms)) + "."
     )
 
 
@@ -113,7 +148,7 @@ def _levels_along(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
     where = a.texts([np.quantile(x[part], 0.5, method="lower") for part in parts])
     top, bottom = shares[:, level].argmax(), shares[:, level].argmin()
     return (
-        f"{b.name} is {b.texts(b.levels)[level]} in {shares[top, level]:.0%} of the rows where "
+        f"{b.name} is {b.texts(b.levels)[level]} with chance {shares[top, level]:.0%} where "
         f"{a.name} is about {where[top]}, against {shares[bottom, level]:.0%} at {where[bottom]}."
     )
 
@@ -127,8 +162,8 @@ def _between_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
     i, k = np.unravel_index(excess.argmax(), excess.shape)
     elsewhere = (shares[k] * len(y) - counts[i, k]) / max(len(y) - totals[i, 0], 1)
     sentence = (
-        f"Where {a.name} is {a.texts(a.levels)[i]}, {b.name} is {b.texts(b.levels)[k]} in "
-        f"{counts[i, k] / max(totals[i, 0], 1):.0%} of the rows, against {elsewhere:.0%} elsewhere."
+        f"Where {a.name} is {a.texts(a.levels)[i]}, {b.name} is {b.texts(b.levels)[k]} with chance "
+        f"{counts[i, k] / max(totals[i, 0], 1):.0%}, against {elsewhere:.0%} elsewhere."
     )
     if rare := int(np.sum((counts < _RARE * expected) & (_RARE * expected > 1))):
         sentence += (
@@ -183,9 +218,7 @@ def _links(record: Record) -> list[str]:
         for link in links.sort_values("left", kind="stable")[:_LINKS].itertuples()
     ]
     rest = links.sort_values("left", kind="stable").column[_LINKS:].tolist()
-    return sentences + [
-        f"So {'are' if rest[1:] else 'is'} {listed(rest)}, as listed below." for _ in rest[:1]
-    ]
+    return sentences + [f"The table of links also has {listed(rest)}." for _ in rest[:1]]
 
 
 def _absences(record: Record) -> list[str]:
@@ -209,4 +242,4 @@ def _faults(faults: pd.DataFrame | None) -> list[str]:
     if faults is None:
         return []
     worst = [f"{row.columns}: {row.where}." for row in faults[:3].itertuples()]
-    return worst or ["Nowhere: on every column and pair, it agrees with the rows as chance allows."]
+    return worst or ["Nowhere: on each column and pair that was checked, it agrees with the rows."]

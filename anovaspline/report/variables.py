@@ -1,16 +1,18 @@
 """Columns as sentences and figures show them, and two columns' joint behaviour in some draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.stats import circmean
 
 from anovaspline.arrays import Floats, Ints, nearest
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.scales import Scale
 from anovaspline.data.encoding import Codec
+from anovaspline.data.kinds import Periodic
 
 MOST_LEVELS = 16  # Of more that have no order, only the commonest are shown.
 _DAY = 86_400
@@ -52,8 +54,24 @@ class Variable:
     @property
     def scale(self) -> Scale | None:
         """The scale that the fit used, if it is not the column's own. Times keep theirs."""
-        scale = self.axis.scale
-        return scale if scale and scale.bent and self.codec.storage != "datetime" else None
+        if not ((scale := self.axis.scale) and scale.bent) or self.codec.storage == "datetime":
+            return None
+        # A sharper bend than the step between whole numbers would spread out the empty gaps.
+        return replace(scale, unit=max(scale.unit, 2)) if self.codec.storage == "integer" else scale
+
+    @property
+    def period(self) -> float:
+        """The length of its cycle, or 0."""
+        cyclic = isinstance(self.codec.kind, Periodic) and not self.has_levels
+        return float(np.ptp(self.axis.partition)) if cyclic else 0.0
+
+    def unrolled(self, y: Floats) -> Floats:
+        """Return values on a cycle as those within half a period of their circular mean."""
+        if not (period := self.period):
+            return y
+        start = self.axis.partition[0]
+        least = circmean(y, start + period, start) - period / 2
+        return least + (y - least) % period
 
     def codes(self, y: Floats) -> Ints:
         """Return the position of each value among the `levels`, or −1."""

@@ -131,3 +131,42 @@ def test_a_cluster_of_gross_rows_does_not_teach_the_detector(rng):
 def test_a_smooth_tail_seldom_gets_a_fence(rng):
     fenced = [np.isfinite(fence(np.sort(rng.exponential(size=1000)))) for _ in range(1000)]
     assert np.mean(fenced) < 0.02
+
+
+def test_a_censored_cell_counts_by_its_interval(rng):
+    long = rng.random(1500) < 0.5
+    days = rng.exponential(np.where(long, 6, 1.5))
+    table = pd.DataFrame({"kind": np.where(long, "long", "short"), "x": rng.normal(3.0 * long)})
+    table = table.assign(days=np.minimum(days, 12), died=days < 12)
+    model = asp.fit(table, censored={"days": asp.Censored(observed="died")})
+    row = {"kind": [None], "x": [np.nan], "days": [5.0], "died": [False]}
+    assert model.probabilities("kind", row)["long"][0] == pytest.approx(expit(2.5), abs=0.04)
+    assert model.quantile("x", 0.5, row).item() == pytest.approx(2.9, abs=0.25)
+    assert model.explain(row | {"x": [3.0]}).x[0] > 0.8
+
+
+def test_heavy_rows_are_not_strays(rng):
+    table = {"x": np.r_[rng.normal(size=400), 12, 12.3]}
+    model = asp.fit(table, weights=np.r_[np.ones(400), 150, 150])
+    assert np.mean(model.tail_probability(model.sample(2000, seed=1)) < 0.01) < 0.02
+
+
+def test_a_minority_is_not_gross(rng):
+    paid = rng.random(1500) < 0.07
+    table = pd.DataFrame({"amount": paid * rng.gamma(5, size=1500)})
+    table["group"] = rng.choice(["a", "b"], 1500, p=[0.94, 0.06])
+    flagged = LogSplineOutlierDetector().fit_predict(table) == -1
+    assert max(flagged[paid].mean(), flagged[table.group == "b"].mean()) < 0.25
+
+
+def test_empty_cells_do_not_hide_a_gross_row(rng):
+    table = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).mask(
+        rng.random((200, 2)) < 0.25
+    )
+    table.iloc[0] = 9999, 0
+    assert LogSplineOutlierDetector().fit(table).model_.explain(table[:1]).iloc[0, 0] < 1e-6
+
+
+def test_a_given_label_that_was_never_seen_is_named(sales):
+    model = asp.fit(sales[0][:500], given=["shop"])
+    assert model.explain({"x": 0.0, "sold": "no", "shop": ["z"]}).shop[0] == 0

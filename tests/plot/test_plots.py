@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 import anovaspline as asp
 from anovaspline.plot.figures import draw_graph
 from anovaspline.plot.labels import shortened
+from anovaspline.report.findings import dependence
 
 
 class Page(HTMLParser):
@@ -103,6 +104,18 @@ def test_the_report_opens_with_what_was_found(rng, tmp_path):
     for sentence in ("sales falls with heat", "key was left out", "No term joins other"):
         assert sentence in opening
     assert "independent" not in text
+
+
+def test_a_finding_claims_no_shift_or_trend_that_is_not_there(rng):
+    def sentence(table, **options):
+        model = asp.fit(table, 2, links=False, **options)
+        return dependence(model.record, (0, 1), model.plot.draws)
+
+    wide, (t, e) = rng.random(2000) < 0.5, rng.normal(size=(2, 2000))
+    spread = sentence({"g": np.where(wide, "b", "a"), "y": e * np.where(wide, 5, 1)})
+    assert spread == "y varies most where g is b, and least where it is a."
+    cycle = sentence({"t": t, "hour": (2 * t + e) % 24}, columns={"hour": asp.Periodic(24)})
+    assert cycle.startswith("hour is about")
 
 
 def test_the_explanation_leads_with_the_odd_combination(gaussian):
