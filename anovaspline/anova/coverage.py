@@ -50,7 +50,9 @@ class Histogram:
             edges[[0, -1]] = lower, upper
         else:
             width = rounding * max(round(width / rounding), 1) if rounding else width
-            edges = lower + width * np.arange(int((upper - lower) / width - 1e-9) + 2)
+            edges = lower + width * np.arange(
+                int((upper - lower + rounding / 2) / width - 1e-9) + 2
+            )
         if rounding:  # Edges lie halfway between the values that rounding allows.
             steps = np.ceil((edges - y.min()) / rounding - 1e-6)
             steps[-1] = max(steps[-1], np.floor((upper - y.min()) / rounding + 1e-6) + 1)

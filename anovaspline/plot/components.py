@@ -26,7 +26,7 @@ _SLICES = 4  # A term of three or more columns is shown as at most this many pan
 _TRIPLE_GRID = 33  # Points along each axis of such a term.
 _Z = 1.96  # A pointwise 95% band reaches this many standard errors to each side.
 _ALIKE = 3  # Heat maps whose sizes are within this factor of the typical one share its colours.
-_MOST_WRITTEN = 100  # The most cells of a table that have their counts written in them.
+_MOST_WRITTEN = 12  # The most levels along a table that leave room to write its counts.
 _NATS = "log density (nats)"
 
 
@@ -226,7 +226,7 @@ def _heat_map(ax: Axes, panel: Panel, limit: float) -> None:
 def _table(ax: Axes, panel: Panel, limit: float) -> None:
     """Colour every combination, since the empty ones hold most of such a component."""
     assert panel.counts is not None
-    written = panel.counts.size <= _MOST_WRITTEN
+    written = max(panel.counts.shape) <= _MOST_WRITTEN
     _coloured(ax, panel, panel.φ, limit, f"nats ({'figures: rows; ' * written}×: none)")
     for (a, b), count in np.ndenumerate(panel.counts):
         if count and not written:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
+from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, MultipleLocator
 
 from anovaspline.arrays import Floats
 from anovaspline.axes.scales import Scale
@@ -16,7 +16,8 @@ from anovaspline.report.variables import MOST_LEVELS, Variable, number
 
 type Side = Literal["x", "y"]
 
-_TICKS = 5  # Along a bent scale.
+_TICKS = 5  # Along a bent scale, or a clock.
+_CLOCK_STEPS = (5, 15, 60, 300, 900, 3600, 10_800, 21_600, 86_400)  # Seconds between round times.
 _CROWDED = 34  # Levels with more letters than this, in all, are slanted under a panel.
 _SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
@@ -71,7 +72,7 @@ class _RoundTicks(Locator):
         ends = self.scale.forward(np.sort(self.axis.get_view_interval()).astype(float))
         step = (ends[1] - ends[0]) / _TICKS
         starts = ends[0] + step * np.arange(_TICKS)
-        lows, highs = (self.scale.inverse(starts + share * step) for share in (0.2, 0.8))
+        lows, highs = (self.scale.inverse(starts + share * step) for share in (0.25, 0.75))
         lows[0], highs[-1] = self.scale.inverse(ends)
         ticks = map(_roundest, lows, highs, strict=True)
         return [tick for tick in ticks if not (self.whole and tick % 1)]
@@ -112,5 +113,9 @@ def lay_out(ax: Axes, side: Side, variable: Variable) -> None:
             getattr(ax, f"set_{side}margin")(0.01)
             axis.set_major_formatter(FuncFormatter(lambda y, _: number(y, 9)))
         if variable.codec.is_time:
+            if not scale and (least := np.ptp(variable.axis.partition) / _TICKS) > 1:
+                days = _CLOCK_STEPS[-1] * math.ceil(least / _CLOCK_STEPS[-1])
+                step = next((step for step in _CLOCK_STEPS if step >= least), days)
+                axis.set_major_locator(MultipleLocator(step))
             axis.set_major_formatter(FuncFormatter(lambda y, _: variable.texts([y])[0]))
     axis.set_label_text(wrapped(name, 36 if side == "x" else 28), fontsize="small")

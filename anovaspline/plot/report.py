@@ -69,7 +69,7 @@ def write_report(
     mains = [s for s in shown_terms(record) if len(s) == 1]
     columns = [codec.name for codec in (record.links or record).codecs]
     columns = columns[: len(columns) - (record.links.hidden if record.links else 0)]
-    pairs, links = findings.leading(record, 2, _PAIRS), linked.table(record.links)
+    pairs, links = findings.worth_telling(record, 2, _PAIRS), linked.table(record.links)
     lesser = terms.importance[terms.kind == ""].sort_values(ascending=False).index[_TERMS:]
     loader = jinja2.PackageLoader("anovaspline", "plot")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
@@ -84,7 +84,7 @@ def write_report(
         pairs=[_pair(record, plots, s) for s in pairs],
         triples=[
             {"names": record.names(s), "images": _components(record, s)}
-            for s in findings.leading(record, 3, _TRIPLES)
+            for s in findings.worth_telling(record, 3, _TRIPLES)
         ],
         marginals={name: _embedded(plots.marginals([name])) for name in columns[:_COLUMNS]},
         mains={record.names(s)[0]: _components(record, s)[0] for s in mains[:_COLUMNS]},

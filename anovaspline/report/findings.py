@@ -16,6 +16,8 @@ from anovaspline.report.variables import MOST_LEVELS, Variable, crossed
 from anovaspline.space.design import Subset
 
 _PAIRS, _TRIPLES, _LINKS, _NAMES = 5, 2, 5, 8  # The most of each that a report opens with.
+_SLIGHT = 1e-3  # Nats a row. A weaker term moves a mean by under 5% of a standard deviation.
+_SAME_CHANCE = 0.9  # Two chances are alike if one is over this share of the other.
 _COMMON = 0.01  # A rarer level is too thinly drawn to stand for its column.
 _RARE = 0.1  # A combination is rare if it has under this share of what independence would give.
 _BEYOND = 5  # A sentence compares the parts of a column at so many quantiles.
@@ -23,14 +25,19 @@ _BEYOND = 5  # A sentence compares the parts of a column at so many quantiles.
 # spread's if it changes by this factor.
 _MOVE, _WIDER = 0.2, 1.5
 _STEADY = 0.7  # A number rises or falls if its two ends span this share of its whole move.
-# The correlation from which a component plainly rises or falls, and that under which it does not.
-_CLEAR, _UNCLEAR = 0.3, 0.1
+_CLEAR = 0.3  # The correlation from which a component plainly rises or falls.
 
 
 def leading(record: Record, order: int, count: int) -> list[Subset]:
     """Return the most important interactions of two columns, or of more."""
     terms = [s for s in shown_terms(record) if min(len(s), 3) == order]
     return sorted(terms, key=lambda s: -record.importances.values.get(s, 0))[:count]
+
+
+def worth_telling(record: Record, order: int, count: int) -> list[Subset]:
+    """Return the `leading` terms, less those that smoothing has shrunk to next to nothing."""
+    importances = record.importances.values
+    return [s for s in leading(record, order, count) if not importances.get(s, np.inf) < _SLIGHT]
 
 
 def cause_first(record: Record, pair: Subset) -> Subset:
@@ -61,8 +68,6 @@ def dependence(record: Record, pair: Subset, draws: Floats) -> str:
     own = np.corrcoef(at_rows(record, draws, [pair])[pair], product)[0, 1]
     if abs(own) > _CLEAR and np.sign(own) != direction:
         sentence += f" With the other columns held fixed, it {'rises' if own > 0 else 'falls'}."
-    elif direction and own * direction < _UNCLEAR:
-        sentence += " That trend comes mostly through other columns."
     return sentence
 
 
@@ -161,9 +166,12 @@ def _between_levels(a: Variable, x: Floats, b: Variable, y: Floats) -> str:
         excess = np.nan_to_num(counts * np.log(counts / expected))
     i, k = np.unravel_index(excess.argmax(), excess.shape)
     elsewhere = (shares[k] * len(y) - counts[i, k]) / max(len(y) - totals[i, 0], 1)
+    here = counts[i, k] / max(totals[i, 0], 1)
+    if elsewhere > _SAME_CHANCE * here and 1 - here > _SAME_CHANCE * (1 - elsewhere):
+        return f"Overall, the chances of {b.name} change little with {a.name}."
     sentence = (
         f"Where {a.name} is {a.texts(a.levels)[i]}, {b.name} is {b.texts(b.levels)[k]} with chance "
-        f"{counts[i, k] / max(totals[i, 0], 1):.0%}, against {elsewhere:.0%} elsewhere."
+        f"{here:.0%}, against {elsewhere:.0%} elsewhere."
     )
     if rare := int(np.sum((counts < _RARE * expected) & (_RARE * expected > 1))):
         sentence += (
@@ -197,14 +205,13 @@ def _dependences(record: Record, draws: Floats | None) -> list[str]:
         f"{listed([*record.names(s)])} depend on each other."
         if draws is None
         else dependence(record, s, draws)
-        for s in leading(record, 2, _PAIRS)
+        for s in worth_telling(record, 2, _PAIRS)
     ]
-    for a, b, *others in map(record.names, leading(record, 3, _TRIPLES)):
+    told = len(sentences)
+    for a, b, *others in map(record.names, worth_telling(record, 3, _TRIPLES)):
         sentences.append(f"The way in which {a} and {b} go together changes with {listed(others)}.")
-    if (pairs := sum(len(s) == 2 for s in shown_terms(record))) > _PAIRS:
-        sentences.append(
-            f"The model has {pairs - _PAIRS:,} weaker pair{'s' * (pairs > _PAIRS + 1)}."
-        )
+    if rest := sum(len(s) == 2 for s in shown_terms(record)) - told:
+        sentences.append(f"The model has {rest:,} weak{'er' * bool(told)} pair{'s' * (rest > 1)}.")
     return sentences
 
 
@@ -241,5 +248,8 @@ def _absences(record: Record) -> list[str]:
 def _faults(faults: pd.DataFrame | None) -> list[str]:
     if faults is None:
         return []
-    worst = [f"{row.columns}: {row.where}." for row in faults[:3].itertuples()]
+    worst = [
+        f"{row.where}." if row.where.startswith(row.columns) else f"{row.columns}: {row.where}."
+        for row in faults[:3].itertuples()
+    ]
     return worst or ["Nowhere: on each column and pair that was checked, it agrees with the rows."]

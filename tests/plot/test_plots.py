@@ -81,6 +81,13 @@ def test_a_skewed_column_has_the_scale_of_the_fit(rng):
     assert [ax.get_xscale() for ax in model.plot.marginals().axes] == ["function", "linear"]
 
 
+def test_each_whole_number_has_a_bar_of_its_own(rng):
+    flag = (rng.random(500) < 0.25) * 1
+    model = asp.fit({"flag": flag, "y": rng.normal(size=500)}, columns={"flag": asp.Discrete()})
+    heights = model.plot.marginals(["flag"]).axes[0].patches[0].get_data().values
+    assert heights == pytest.approx(np.bincount(flag) / 500)
+
+
 def test_long_labels_stay_distinct():
     labels = [
         f"Department of {word} and of very many other things" for word in ("Art", "Arts", "Law")
