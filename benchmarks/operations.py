@@ -23,6 +23,8 @@ def library(table, folder):
         "`logpdf`": lambda m: m.logpdf(rows),
         "`logpdf`, a cell missing": lambda m: m.logpdf(holes),
         "`tail_probability`": lambda m: m.tail_probability(rows),
+        "`predict`": lambda m: m.predict(a, rows),
+        "`explain`": lambda m: m.explain(rows),
         "`contributions`": lambda m: m.contributions(rows),
         "`impute`": lambda m: m.impute(holes, 0),
         "`quantile`": lambda m: m.quantile(a, [0.05, 0.95], rows),

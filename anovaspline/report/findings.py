@@ -200,18 +200,30 @@ def findings(
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 
 
+def _headlines(record: Record) -> list[Subset]:
+    """Return the pairs to open with. A label of many levels has one, or it would take them all."""
+    axes, pairs = record.estimate.space.axes, list[Subset]()
+    many = {j for j, c in enumerate(record.codecs) if c.labels and len(axes[j].atoms) > MOST_LEVELS}
+    for pair in worth_telling(record, 2, 4 * _PAIRS):
+        if not any(many & {*pair} & {*earlier} for earlier in pairs):
+            pairs.append(pair)
+    return pairs[:_PAIRS]
+
+
 def _dependences(record: Record, draws: Floats | None) -> list[str]:
     sentences = [
         f"{listed([*record.names(s)])} depend on each other."
         if draws is None
         else dependence(record, s, draws)
-        for s in worth_telling(record, 2, _PAIRS)
+        for s in _headlines(record)
     ]
     told = len(sentences)
     for a, b, *others in map(record.names, worth_telling(record, 3, _TRIPLES)):
         sentences.append(f"The way in which {a} and {b} go together changes with {listed(others)}.")
     if rest := sum(len(s) == 2 for s in shown_terms(record)) - told:
-        sentences.append(f"The model has {rest:,} weak{'er' * bool(told)} pair{'s' * (rest > 1)}.")
+        sentences.append(
+            f"The model has {rest:,} {'other' if told else 'slight'} pair{'s' * (rest > 1)}."
+        )
     return sentences
 
 
