@@ -22,7 +22,8 @@ from anovaspline.fitting import fit
 from anovaspline.model import Model
 
 _FIT_PARAMETERS = inspect.signature(fit).parameters
-_FLAGGED = 0.01  # The share of a model's own draws that a detector flags by default.
+_FLAGGED = 0.01  # The share of ordinary rows that a detector flags by default.
+_THRESHOLD_ROWS = 4096  # So many fitted rows place that share well enough.
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> Floats:
@@ -216,7 +217,7 @@ class LogSplineOutlierDetector(OutlierMixin, _LogSpline):
     ----------
     contamination
         The share of the fitted rows to flag. With ``"auto"``, a row is flagged if it is more
-        outlying than 99% of the density's own draws.
+        outlying than 99% of the density's own draws, or than 99% of the fitted rows.
 
     Attributes
     ----------
@@ -271,7 +272,10 @@ class LogSplineOutlierDetector(OutlierMixin, _LogSpline):
         if isinstance(share, float):
             self.offset_ = float(np.quantile(self.score_samples(X), share))
         else:
-            self.offset_ = float(np.log(_FLAGGED))
+            # A density's tails are wider than a small table's, so its draws can be too lenient.
+            some = np.random.default_rng(self.seed).permutation(len(gross))[:_THRESHOLD_ROWS]
+            scores = -self._outlyingness(self.model_.encode(table)[some])
+            self.offset_ = float(max(np.log(_FLAGGED), np.quantile(scores, _FLAGGED)))
         return self
 
     def score_samples(self, X: Any) -> Floats:

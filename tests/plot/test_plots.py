@@ -83,7 +83,7 @@ def test_a_skewed_column_has_the_scale_of_the_fit(rng):
 
 def test_each_whole_number_has_a_bar_of_its_own(rng):
     flag = (rng.random(500) < 0.25) * 1
-    model = asp.fit({"flag": flag, "y": rng.normal(size=500)}, columns={"flag": asp.Discrete()})
+    model = asp.fit({"flag": flag, "y": rng.normal(size=500)}, given=["flag"])
     heights = model.plot.marginals(["flag"]).axes[0].patches[0].get_data().values
     assert heights == pytest.approx(np.bincount(flag) / 500)
 
