@@ -13,7 +13,7 @@ from anovaspline.data.kinds import Continuous
 from anovaspline.data.observations import Observations
 from anovaspline.errors import DataError
 from anovaspline.estimators import automatic, castellan
-from anovaspline.estimators.covariates import Covariates
+from anovaspline.estimators.covariates import model_of_given
 from anovaspline.estimators.linking import outer_rows, with_links
 from anovaspline.estimators.request import make_request
 from anovaspline.model import Model
@@ -30,7 +30,7 @@ def _model(fitted: Estimation) -> Model:
     record, given = assemble(fitted), list(fitted.state.plan.given)
     if given:
         record = replace(
-            record, covariates=Covariates.of(record.distribution.axes, table, sorted(given))
+            record, covariates=model_of_given(record.distribution.axes, table, sorted(given))
         )
     if not fitted.linked:
         return Model(record, table.observations, table.sample)

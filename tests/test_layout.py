@@ -11,7 +11,7 @@ import anovaspline
 ROOT = Path(anovaspline.__file__).parent
 LAYERS = [  # From the bottom. A module imports only from its own part and from earlier lines.
     "errors files progress datasets threads",
-    "arrays formula",
+    "arrays formula deferred",
     "terms newton kernels bases partitions penalties",
     "registry data",
     "axes",

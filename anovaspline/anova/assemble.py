@@ -1,41 +1,34 @@
-"""From an estimator's maximum to the record of a model: the last use of the rows."""
+"""From an estimator's maximum to the record of a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from anovaspline.anova.components import at_rows
+from anovaspline.anova.analysis import IMPORTANCE_ROWS, SPREAD_ROWS, analyse
 from anovaspline.anova.coverage import Coverage
-from anovaspline.anova.decomposition import Decomposition
-from anovaspline.anova.importance import Importances, Projector
 from anovaspline.anova.notes import notes_on
 from anovaspline.anova.record import Diagnostics, Margin, Record
 from anovaspline.anova.regression import Projections
-from anovaspline.anova.wald import Wald, wald_tests
 from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
 from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
+from anovaspline.deferred import Deferred
 from anovaspline.distribution.gaps import grow_gap_trees
-from anovaspline.integrate.field import Evidence
-from anovaspline.likelihood.conditional import ConditionalLikelihood
 from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.links.system import Links
 from anovaspline.penalties.comparison import selection_table
 from anovaspline.select.state import State
 from anovaspline.solve.estimate import Estimate
-from anovaspline.solve.objective import tree_for
 from anovaspline.solve.problem import Maximum
 from anovaspline.space.design import Subset
 from anovaspline.space.identifiability import is_identifiable
 from anovaspline.space.statistics import Statistics
 from anovaspline.terms import Terms
-
-_SPREAD_ROWS = 4096  # They give a component's standard deviation to about 1%.
-_IMPORTANCE_ROWS = 600  # Of a conditional fit, each of which has a tree in every projection.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,22 +49,13 @@ class Estimation:
 
 
 def assemble(fitted: Estimation) -> Record:
-    """Decompose the fit into orthogonal components, and keep what the model will need."""
+    """Keep what the model will need, with what it takes to decompose the fit when asked."""
     columns, maximum, statistics = fitted.columns, fitted.maximum, fitted.statistics
     plan, table, estimate = fitted.state.plan, statistics.table, maximum.estimate
     space, integration = estimate.space, fitted.state.problem.integration
     terms = tuple(sorted({*plan.include, *space.ranks}, key=lambda s: (len(s), s)))
     log_base = statistics.log_base(plan.modelled)
-    # Adaptive axes were chosen on the sample, and it serves as their empirical measure too.
-    centring = table.sampled() if any(axis.is_adaptive for axis in space.axes) else table
     completed = _completed(fitted)
-    if table.has_gaps:
-        centring = replace(table.sampled(), sample=completed)
-    tests, importances = wald_tests(maximum, table.n), None
-    if plan.given:
-        importances = _conditional_importances(fitted, tests)
-    elif not integration.is_exact:
-        importances = Importances.quadratic(tests)
     observed = ~table.observations.empty_cells @ table.sample.weights / table.sample.n
     mean_log_bases = {j: statistics.log_base([j]) / table.n for j in estimate.sizes}
     if table.has_gaps:
@@ -79,8 +63,13 @@ def assemble(fitted: Estimation) -> Record:
             mean_log_bases[j] = float(
                 completed.weights @ space.axes[j].log_base(completed.y[j]) / completed.n
             )
-    projections = Projections(maximum)
-    record = Record(
+    projections, sampled = Projections(maximum), table.alone(completed, range(len(columns)))
+    # Adaptive axes were chosen on the sample, and it serves as their empirical measure too.
+    streamed = not (table.whole or table.has_gaps or any(axis.is_adaptive for axis in space.axes))
+    empirical = partial(projections.empirical, table if streamed else sampled)
+    rows = sampled.thinned(SPREAD_ROWS).sample
+    given_rows = sampled.thinned(IMPORTANCE_ROWS).sample if plan.given else None
+    record: Record = Record(
         codecs=tuple(column.codec for column in columns),
         terms=terms,
         estimate=estimate,
@@ -105,16 +94,10 @@ def assemble(fitted: Estimation) -> Record:
             )
             for j, column in enumerate(columns)
         ),
-        decompositions={
-            "empirical": Decomposition.of(maximum, projections.empirical(centring)),
-            "fitted": Decomposition.of(maximum, projections.fitted(table.n)),
-        },
+        analysis=Deferred(lambda: analyse(record, projections, empirical, rows, given_rows)),
         coverage=Coverage.of(space.axes, terms, table, [column.rounding for column in columns]),
         dimensions=_dimensions(maximum, terms, columns),
-        spreads={},
-        tests=tests,
         chosen=tuple(s for s in terms if len(s) > 1 and plan.max_order > 1),
-        stored_importances=importances,
         selection=_path(fitted, log_base) if fitted.rivals is None else fitted.rivals,
         diagnostics=Diagnostics(
             converged=True,
@@ -128,11 +111,9 @@ def assemble(fitted: Estimation) -> Record:
             shortfall=fitted.state.shortfall,
         ),
     )
-    sample = replace(table, sample=completed).thinned(_SPREAD_ROWS).sample
-    p, components = sample.weights / sample.n, at_rows(record, sample.y)
-    return replace(
-        record, spreads={s: float(np.sqrt(p @ (φ - p @ φ) ** 2)) for s, φ in components.items()}
-    )
+    if streamed:  # The source may be gone or changed by the time that anything asks.
+        record.analysis()
+    return record
 
 
 def _completed(fitted: Estimation) -> Sample:
@@ -170,18 +151,6 @@ def _excess(estimate: Estimate, j: int, margin: Uncertainty | None, n: float) ->
     root = inverse_root(n * (F.T * rule.masses) @ F + np.diag(precision + 1e-12))
     coarse = ((axis.features(margin.points, (rank, 0))[0] @ root.T) ** 2).sum(axis=1)
     return replace(margin, variances=np.maximum(margin.variances - coarse, 0))
-
-
-def _conditional_importances(fitted: Estimation, tests: dict[Subset, Wald]) -> Importances:
-    """Project a conditional fit while there are rows to average over."""
-    estimate, table, state = fitted.maximum.estimate, fitted.statistics.table, fitted.state
-    sample = table.thinned(_IMPORTANCE_ROWS).sample
-    given = Evidence.at(estimate.space, sample.y, state.plan.given, sample.weights)
-    likelihood = ConditionalLikelihood(fitted.statistics, table.n, None, given)
-    mean = (
-        tree_for(replace(state.problem, likelihood=likelihood), estimate).moments(estimate.θ).mean
-    )
-    return Projector(estimate, mean, table.n, given).importances(tests)
 
 
 def _identifiable(fitted: Estimation, completed: Sample) -> bool | None:

@@ -23,9 +23,9 @@ def shown_terms(record: Record) -> list[Subset]:
 
 def decomposition(record: Record, measure: str) -> Decomposition:
     """Return the decomposition under the measure of this name."""
-    if measure not in record.decompositions:
+    if measure not in (decompositions := record.analysis().decompositions):
         raise DataError(f"measure={measure!r} must be 'empirical' or 'fitted'.")
-    return record.decompositions[measure]
+    return decompositions[measure]
 
 
 def base_mean(record: Record, j: int, measure: str) -> float:

@@ -13,7 +13,7 @@ from anovaspline.anova.regression import Projection, lower_design, lower_slices,
 from anovaspline.anova.wald import supersets
 from anovaspline.arrays import Floats, inverse_roots
 from anovaspline.axes.axis import Features
-from anovaspline.solve.problem import Maximum
+from anovaspline.solve.problem import Posterior
 from anovaspline.space.design import Subset
 from anovaspline.space.space import Space
 
@@ -40,17 +40,17 @@ class Decomposition:
     covariances: dict[Subset, Floats]
 
     @classmethod
-    def of(cls, maximum: Maximum, projections: Mapping[Subset, Projection]) -> Decomposition:
+    def of(cls, posterior: Posterior, projections: Mapping[Subset, Projection]) -> Decomposition:
         """Decompose a fit from the highest order down: each term hands A_s η_s to those below."""
-        space, η, handed = maximum.estimate.space, maximum.estimate.θ.copy(), {}
+        space, η, handed = posterior.estimate.space, posterior.estimate.θ.copy(), {}
         for s in reversed(space.ranks):
             handed[s] = projections[s] @ η[space.slices[s]]
             for r, span in lower_slices(space, s).items():
                 η[space.slices[r]] += handed[s][span]
         constant = float(sum(part[0] for part in handed.values()))
         ungrouped = {s: projections[s] for s in space.ranks if not space.grouping(s)}
-        covariances = {s: _covariance(maximum, projections, s) for s in ungrouped}
-        covariances |= {s: _group_covariances(maximum, s) for s in space.grouped}
+        covariances = {s: _covariance(posterior, projections, s) for s in ungrouped}
+        covariances |= {s: _group_covariances(posterior, s) for s in space.grouped}
         return cls(ungrouped, constant, η, handed, covariances)
 
     def coefficients(self, space: Space, term: Subset) -> tuple[float, dict[Subset, Floats]]:
@@ -65,9 +65,11 @@ class Decomposition:
         return space.at_rows(term, features) - projected
 
 
-def _covariance(maximum: Maximum, projections: Mapping[Subset, Projection], term: Subset) -> Floats:
+def _covariance(
+    posterior: Posterior, projections: Mapping[Subset, Projection], term: Subset
+) -> Floats:
     """Return the covariance of η_s, which is linear in the θ_t of the term and its supersets."""
-    space, width = maximum.estimate.space, projections[term].shape[1]
+    space, width = posterior.estimate.space, projections[term].shape[1]
     maps = {term: np.eye(width)}  # Each takes θ_t to its part of η_s.
     for t in supersets(space.touching[term[0]], term)[1:]:
         lower = np.zeros((width, projections[t].shape[0]))
@@ -75,7 +77,7 @@ def _covariance(maximum: Maximum, projections: Mapping[Subset, Projection], term
             lower[:, span] = maps.get(r, 0)
         maps[t] = (projections[t].T @ lower.T).T
     whole = np.hstack(list(maps.values())) if len(maps) > 1 else None
-    return maximum.inverse_hessian.covariance(space.indices(maps), whole)
+    return posterior.inverse_hessian.covariance(space.indices(maps), whole)
 
 
 def terms_in_group(space: Space, term: Subset) -> list[Subset]:
@@ -85,18 +87,18 @@ def terms_in_group(space: Space, term: Subset) -> list[Subset]:
     ]
 
 
-def _group_covariances(maximum: Maximum, term: Subset) -> Floats:
+def _group_covariances(posterior: Posterior, term: Subset) -> Floats:
     """Return the covariance of a grouped component's coefficients, one group at a time.
 
     What all the groups share is taken as known, since it rests on many more rows. Supersets are
     held fixed, which is the same as letting them hand their projections down. With P the precision
     that is left, the last rows of its inverse Cholesky factor are the component's own part.
     """
-    space = maximum.estimate.space
+    space = posterior.estimate.space
     parts = [space.by_group(space.positions, r) for r in terms_in_group(space, term)]
     entries = np.concatenate(parts, axis=-1)
     held = space.indices(supersets(space.touching[term[0]], term)[1:])
-    V = maximum.inverse_hessian.within_groups(entries.reshape(-1, entries.shape[-1]), held)
+    V = posterior.inverse_hessian.within_groups(entries.reshape(-1, entries.shape[-1]), held)
     root = inverse_roots(V)
     own = inverse_roots(root.transpose(0, 2, 1) @ root)[:, -parts[-1].shape[-1] :]
     return own.transpose(0, 2, 1) @ own

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from anovaspline.anova.components import at_rows
-from anovaspline.anova.decomposition import Decomposition
-from anovaspline.anova.importance import Importances, Projector
+from anovaspline.anova.analysis import analyse
+from anovaspline.anova.importance import Projector
 from anovaspline.anova.record import Record
-from anovaspline.anova.regression import Projections
-from anovaspline.anova.wald import wald_tests
+from anovaspline.anova.regression import Projection, Projections
 from anovaspline.data.sample import Sample
+from anovaspline.deferred import Deferred
 from anovaspline.errors import TooLargeError
 from anovaspline.penalties.comparison import selection_table
 from anovaspline.solve.dense.integration import MonteCarloIntegration
@@ -53,12 +52,9 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
     estimate = replace(maximum.estimate, smoothing=smoothing)
     maximum = replace(maximum, estimate=estimate)
     maximum = replace(maximum, inverse_hessian=integration.inverse_hessian(problem, maximum))
-    under_fit = Projections(maximum).fitted(n)
-    # A grouped term keeps no projection under the sample, so the fit's stands in for it.
-    empirical = under_fit | record.decompositions["empirical"].projections
+    projections = Projections(maximum)
     dimensions = {s: record.dimensions[s] for s in kept}
     loglik = record.loglik - n * divergence
-    tests = wald_tests(maximum, n)
     candidates: dict[str, object] = {"terms": [str(Terms(map(record.names, kept)))]}
     dimension = np.array([sum(dimensions.values())])
     projected = replace(
@@ -68,14 +64,8 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
         log_normalizer=maximum.normalizer.value,
         mean=maximum.moments.mean,
         loglik=loglik,
-        decompositions={
-            "empirical": Decomposition.of(maximum, empirical),
-            "fitted": Decomposition.of(maximum, under_fit),
-        },
         dimensions=dimensions,
-        tests=tests,
         chosen=kept,
-        stored_importances=None if integration.is_exact else Importances.quadratic(tests),
         selection=selection_table(candidates, np.array([loglik]), dimension, np.zeros(1), 0),
         diagnostics=replace(
             record.diagnostics,
@@ -86,8 +76,19 @@ def project(record: Record, terms: Collection[Subset]) -> tuple[Record, float]:
             notes=(f"A projection of a larger model, {divergence:.4g} nats from it.",),
         ),
     )
-    spreads = {s: float(φ.std()) for s, φ in at_rows(projected, record.draws).items()}
-    return replace(projected, spreads=spreads), divergence
+
+    def empirical() -> dict[Subset, Projection]:
+        """A grouped term keeps no projection under the sample, so the fit's stands in for it."""
+        return projections.fitted(n) | record.analysis().decompositions["empirical"].projections
+
+    analysis = Deferred(lambda: analyse(projected, projections, empirical, _drawn(record)))
+    return replace(projected, analysis=analysis), divergence
+
+
+def _drawn(record: Record) -> Sample:
+    """Return draws of a model, to stand for the rows that it has not kept."""
+    ones = np.ones(record.draws.shape[1])
+    return Sample(record.draws, ones, ones, ones)
 
 
 def _by_monte_carlo(
@@ -97,11 +98,11 @@ def _by_monte_carlo(
 
     Its proposal is the projection on those of its terms that the model's own proposal has.
     """
-    fitted, ones = record.estimate, np.ones(record.draws.shape[1])
+    fitted = record.estimate
     terms = [
         s for s in start.space.ranks if len(s) == 1 or fitted.space.block(fitted.proposal, s).any()
     ]
     sparse = problem.integration.improve(*projector.start(terms, fitted.sizes), _ROUGH * record.n)
     θ = start.space.carry(sparse.estimate.θ, sparse.estimate.space) * isinstance(sparse, Maximum)
-    integration = MonteCarloIntegration(0, Sample(record.draws, ones, ones, ones))
+    integration = MonteCarloIntegration(0, _drawn(record))
     return replace(problem, integration=integration), replace(start, θ=θ, proposal=θ)

@@ -1,6 +1,5 @@
 """Everything that a model keeps of its fit. None of the rows is saved with it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +14,7 @@ from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.data.censoring import Censored
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
+from anovaspline.deferred import Deferred
 from anovaspline.distribution.gaps import GapTree
 from anovaspline.distribution.integrand import EXACT_LIMITS, QUICK_LIMITS
 from anovaspline.distribution.logspline import LogSpline
@@ -84,6 +84,26 @@ class Margin:
 
 
 @dataclass(frozen=True, eq=False)
+class Analysis:
+    """A fit's components, and the tests of its interactions.
+
+    Attributes
+    ----------
+    decompositions
+        That under the ``"empirical"`` measure, and that under the ``"fitted"`` one.
+    spreads
+        Each component's standard deviation over the rows.
+    importances
+        Those of a conditional or Monte Carlo fit, which a saved model could not compute.
+    """
+
+    decompositions: dict[str, Decomposition]
+    spreads: dict[Subset, float]
+    tests: dict[Subset, Wald]
+    importances: Importances | None
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """A fit, in encoded values and with columns by position.
 
@@ -93,12 +113,10 @@ class Record:
         The hierarchy. The space leaves out terms that are empty or touch no modelled column.
     mean
         E[B] under the fit.
-    dimensions, spreads
-        Each term's effective dimension, and its component's standard deviation over the rows.
+    dimensions
+        Each term's effective dimension.
     chosen
         The terms that the search chose, whose p-values would be too small.
-    stored_importances
-        The importances of a conditional or Monte Carlo fit, which cannot be computed later.
     copies
         The factor by which `n` and `loglik` were reduced, because rows were copies of each other.
     censored, gap_trees
@@ -122,19 +140,16 @@ class Record:
     n_rows: int
     loglik: float
     margins: tuple[Margin, ...]
-    decompositions: dict[str, Decomposition]
+    analysis: Deferred[Analysis]
     coverage: Coverage
     dimensions: dict[Subset, float]
-    spreads: dict[Subset, float]
-    tests: dict[Subset, Wald]
     chosen: tuple[Subset, ...]
-    stored_importances: Importances | None
     selection: pd.DataFrame
     diagnostics: Diagnostics
     copies: float
     censored: dict[str, Censored]
     gap_trees: tuple[GapTree, ...]
-    covariates: Callable[[], LogSpline] | None
+    covariates: Deferred[LogSpline] | None
     layout: tuple[str, ...]
     weighting: tuple[str | None, str | None]
     links: Links | None = None
@@ -148,8 +163,8 @@ class Record:
     @cached_property
     def importances(self) -> Importances:
         """Each interaction's importance, computed when it is first asked for."""
-        projector = Projector(self.estimate, self.mean, self.n)
-        return self.stored_importances or projector.importances(self.tests)
+        projector, analysis = Projector(self.estimate, self.mean, self.n), self.analysis()
+        return analysis.importances or projector.importances(analysis.tests)
 
     @property
     def dimension(self) -> float:

@@ -17,7 +17,8 @@ from scipy.sparse.linalg import LinearOperator, splu
 from anovaspline.arrays import Floats, blocks, end_to_end
 from anovaspline.axes.axis import Features
 from anovaspline.data.table import Table
-from anovaspline.solve.problem import Maximum
+from anovaspline.solve.estimate import Estimate
+from anovaspline.solve.problem import Maximum, Posterior
 from anovaspline.space.design import Subset
 from anovaspline.space.products import Products
 from anovaspline.space.space import Space
@@ -91,17 +92,17 @@ def _regress(products: Floats, penalties: Floats) -> Floats:
     return unit * np.linalg.solve(gram * unit * unit.mT + 1e-13 * identity, cross * unit)
 
 
-def _regress_in_groups(maximum: Maximum, term: Subset, products: Any, n: float) -> Projection:
+def _regress_in_groups(estimate: Estimate, term: Subset, products: Any, n: float) -> Projection:
     """Return a grouped term's projection, from the sparse `products` E[L [L, B]ᵀ].
 
     A group may have fewer rows than the lower interactions have functions in it, so those keep the
     penalty that they had in the fit.
     """
-    space, products = maximum.estimate.space, sparse.csc_array(products)
+    space, products = estimate.space, sparse.csc_array(products)
     penalty = stiffness(space, term)
     for r, span in lower_slices(space, term).items():
         if space.grouping(r):
-            penalty[span] = maximum.estimate.precision[space.slices[r]] if r[1:] else _LEVEL_RIDGE
+            penalty[span] = estimate.precision[space.slices[r]] if r[1:] else _LEVEL_RIDGE
     gram, cross = products[:, : len(penalty)], products[:, len(penalty) :]
     gram = gram + sparse.diags_array(penalty / n + 1e-13 * gram.diagonal() + 1e-300)
     # The Gram matrix is positive definite, so its own diagonal serves as the pivots.
@@ -119,7 +120,8 @@ class Projections:
     """Each term's projection A_s at a maximum, under either measure."""
 
     def __init__(self, maximum: Maximum) -> None:
-        self.maximum, self.space = maximum, maximum.estimate.space
+        self.posterior: Posterior = maximum.posterior
+        self.space = maximum.estimate.space
         self._sets = {s: [*lower_terms(self.space, s), s] for s in self.space.ranks}
         fitted = maximum.moments.products([*self._sets.values()])
         self._fitted = dict(zip(self._sets, fitted, strict=True))
@@ -130,7 +132,7 @@ class Projections:
         projections, alike = {}, defaultdict(list)
         for s, own in products.items():
             if self.space.grouping(s):
-                projections[s] = _regress_in_groups(self.maximum, s, own, n)
+                projections[s] = _regress_in_groups(self.posterior.estimate, s, own, n)
             else:
                 alike[own.shape].append(s)
         for terms in alike.values():

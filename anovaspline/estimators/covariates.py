@@ -1,7 +1,7 @@
 """Joint fits on the axes of a conditional one, for its given columns' empty cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from anovaspline.axes.axis import Axis
 from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
+from anovaspline.deferred import Deferred
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.estimators import stone
 from anovaspline.likelihood.completion import copies_for, fresh_draws
 from anovaspline.penalties.builtin import Castellan
 from anovaspline.select.search import search
 from anovaspline.select.state import Plan
-from anovaspline.threads import serial_blas
 
 _FILLED_ROWS, _MOST_COPIES = 4000, 5  # A small table's incomplete rows are filled several times.
 
@@ -58,35 +58,13 @@ def with_given_filled(axes: Sequence[Axis], table: Table, given: list[int], seed
     return replace(table, sample=filled, fill=fill)
 
 
-@dataclass(eq=False)
-class Covariates:
-    """The joint model of a conditional fit's given columns, fitted when it is first needed.
+def model_of_given(axes: Sequence[Axis], table: Table, given: Sequence[int]) -> Deferred[LogSpline]:
+    """Return the joint model of a conditional fit's given columns, to be fitted when it is needed.
 
-    Until then it holds some of their rows, as a `table`. It is fitted before it is pickled.
+    Until then it holds their cells in the table's sample, and nothing of its source.
     """
-
-    axes: Sequence[Axis]
-    table: Table | None
-    fitted: LogSpline | None = None
-
-    @classmethod
-    def of(cls, axes: Sequence[Axis], table: Table, given: Sequence[int]) -> Covariates:
-        """Keep what the fit will need of a table's sample, and nothing of its source."""
-        sample = table.sample
-        y = (
-            sample.y[given]
-            if sample.imputed is None
-            else np.where(sample.imputed[given], np.nan, sample.y[given])
-        )
-        own = Sample(y, sample.counts, sample.weights, sample.squares)
-        return cls([axes[j] for j in given], table.alone(own, given))
-
-    @serial_blas()
-    def __call__(self) -> LogSpline:
-        if table := self.table:
-            self.fitted, self.table = _joint(self.axes, table), None
-        assert self.fitted is not None
-        return self.fitted
-
-    def __getstate__(self) -> dict[str, object]:
-        return {"axes": self.axes, "table": None, "fitted": self()}
+    sample, y = table.sample, table.sample.y[given]
+    if sample.imputed is not None:
+        y = np.where(sample.imputed[given], np.nan, y)
+    own = Sample(y, sample.counts, sample.weights, sample.squares)
+    return Deferred(partial(_joint, [axes[j] for j in given], table.alone(own, given)))

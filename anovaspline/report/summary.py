@@ -34,11 +34,11 @@ def summary(record: Record, importance: bool) -> pd.DataFrame:
     for s in record.terms:
         if s not in shown and (len(s) > 1 or s[0] not in record.distribution.given):
             continue
-        test = record.tests.get(s)
+        test = record.analysis().tests.get(s)
         rows[label(record.names(s))] = {
             "kind": describe_column(record, s[0]) if len(s) == 1 else "",
             "dimension": record.dimensions[s],
-            "std": record.spreads.get(s, np.nan),
+            "std": record.analysis().spreads.get(s, np.nan),
             "importance": record.importances.values.get(s, 0.0)
             if importance and len(s) > 1
             else np.nan,

@@ -21,6 +21,16 @@ MAX_CLIQUE_DIMENSION = 8000  # One block of the Hessian then takes half a gigaby
 
 
 @dataclass(frozen=True, eq=False)
+class Posterior:
+    """What a `Maximum` knows of θ, without the junction tree or the particles that found it."""
+
+    estimate: Estimate
+    inverse_hessian: InverseHessian
+    edf: Floats
+    excess: float
+
+
+@dataclass(frozen=True, eq=False)
 class Maximum:
     """An estimate at which the solver stopped, with what it knew there.
 
@@ -64,6 +74,11 @@ class Maximum:
     def edf(self) -> Floats:
         """Each coefficient's effective degrees of freedom."""
         return edf(self.estimate, self.inverse_hessian.variances)
+
+    @property
+    def posterior(self) -> Posterior:
+        """The estimate with its uncertainty."""
+        return Posterior(self.estimate, self.inverse_hessian, self.edf, self.excess)
 
     def require_convergence(self) -> None:
         """Raise a `ConvergenceError` unless the solver converged."""

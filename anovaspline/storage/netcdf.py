@@ -72,7 +72,9 @@ def _escape(name: str) -> str:
 def _gridded(record: Record) -> xr.Dataset:
     """The components, on a grid coarse enough to keep the file small, under safe names."""
     terms, axes = components.shown_terms(record), record.estimate.space.axes
-    interactions = sorted((s for s in terms if len(s) > 1), key=lambda s: -record.spreads[s])
+    interactions = sorted(
+        (s for s in terms if len(s) > 1), key=lambda s: -record.analysis().spreads[s]
+    )
     lesser = set(interactions[_GRIDDED_INTERACTIONS:])
     terms = [s for s in terms if s not in lesser]
 

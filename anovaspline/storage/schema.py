@@ -7,9 +7,6 @@ old tree into the new.
 """
 
 import dataclasses
-from collections.abc import Callable
-from copy import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +16,7 @@ from anovaspline import registry
 from anovaspline.anova.coverage import Coverage, Histogram
 from anovaspline.anova.decomposition import Decomposition
 from anovaspline.anova.importance import Importances
-from anovaspline.anova.record import Diagnostics, Margin, Record
+from anovaspline.anova.record import Analysis, Diagnostics, Margin, Record
 from anovaspline.anova.wald import Wald
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.eigenbasis import Eigenbasis
@@ -35,6 +32,7 @@ from anovaspline.data.censoring import Censored
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Categorical, Continuous, Discrete, Periodic
 from anovaspline.data.precision import Precision, Repeats
+from anovaspline.deferred import Deferred, done
 from anovaspline.distribution.gaps import GapTree
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.errors import PluginError
@@ -154,13 +152,15 @@ def to_tree(record: Record) -> Tree:
         ],
         "terms": [_term(record, s) for s in record.terms],
         "log_normalizer": record.log_normalizer,
-        "constants": {measure: record.decompositions[measure].constant for measure in _MEASURES},
+        "constants": {
+            measure: record.analysis().decompositions[measure].constant for measure in _MEASURES
+        },
         "rows": record.n_rows,
         "effective_rows": record.n,
         "copies": record.copies,
         "loglik": record.loglik,
         "kernel_pieces": coverage.pieces,
-        "has_importances": record.stored_importances is not None,
+        "has_importances": record.analysis().importances is not None,
         "selection": record.selection.to_dict("list"),
         "diagnostics": _written(record.diagnostics),
         "left_out": record.diagnostics.left_out,
@@ -175,13 +175,13 @@ def to_tree(record: Record) -> Tree:
 
 def _term(record: Record, s: Subset) -> Tree:
     estimate, space = record.estimate, record.estimate.space
-    importances = record.stored_importances or Importances({})
+    importances = record.analysis().importances or Importances({})
     term = {
         "columns": list(s),
         "edf": record.dimensions[s],
-        "std": record.spreads.get(s),
+        "std": record.analysis().spreads.get(s),
         "searched": s in record.chosen,
-        "test": _written(record.tests.get(s)),
+        "test": _written(record.analysis().tests.get(s)),
         "importance": importances.values.get(s),
         "unsettled": s in importances.unsettled,
         "kernel_counts": record.coverage.counts[s],
@@ -202,7 +202,7 @@ def _term(record: Record, s: Subset) -> Tree:
                 "projected": parts.handed[s],
                 "covariance": parts.covariances[s],
             }
-            for measure, parts in record.decompositions.items()
+            for measure, parts in record.analysis().decompositions.items()
         },
     }
 
@@ -216,12 +216,12 @@ def _covariates(joint: LogSpline) -> Tree:
     }
 
 
-def _read_covariates(tree: Tree, axes: tuple[Axis, ...]) -> Callable[[], LogSpline]:
+def _read_covariates(tree: Tree, axes: tuple[Axis, ...]) -> Deferred[LogSpline]:
     blocks = {tuple(term["columns"]): term["coefficients"] for term in tree["terms"]}
     space = Space(axes, {}).with_ranks({s: θ.shape for s, θ in blocks.items()})
     θ = np.concatenate([np.empty(0), *(blocks[s].ravel() for s in space.ranks)])
     estimate = Estimate(space, θ, 0 * θ, {}, dict(enumerate(tree["rule_sizes"])))
-    return partial(copy, LogSpline.of(estimate, tree["log_normalizer"]))
+    return done(LogSpline.of(estimate, tree["log_normalizer"]))
 
 
 def from_tree(tree: Tree) -> Record:
@@ -257,6 +257,12 @@ def from_tree(tree: Tree) -> Record:
         axis for axis, size in zip(axes, of_columns("rule_size"), strict=True) if size is None
     )
     unsettled = tuple(s for s in terms if terms[s]["unsettled"])
+    analysis = Analysis(
+        {measure: decomposition(measure) for measure in _MEASURES},
+        of_terms("std"),
+        {s: _read(test) for s, test in of_terms("test").items()},
+        Importances(of_terms("importance"), unsettled) if tree["has_importances"] else None,
+    )
     return Record(
         codecs=of_columns("encoding"),
         terms=tuple(terms),
@@ -283,7 +289,7 @@ def from_tree(tree: Tree) -> Record:
         layout=tuple(tree["layout"]),
         loglik=tree["loglik"],
         margins=of_columns("margin"),
-        decompositions={measure: decomposition(measure) for measure in _MEASURES},
+        analysis=done(analysis),
         coverage=Coverage(
             np.array(of_columns("range")),
             np.array(of_columns("fences")),
@@ -292,12 +298,7 @@ def from_tree(tree: Tree) -> Record:
             of_terms("kernel_counts"),
         ),
         dimensions=of_terms("edf"),
-        spreads=of_terms("std"),
-        tests={s: _read(test) for s, test in of_terms("test").items()},
         chosen=tuple(s for s in terms if terms[s]["searched"]),
-        stored_importances=Importances(of_terms("importance"), unsettled)
-        if tree["has_importances"]
-        else None,
         selection=pd.DataFrame(tree["selection"]),
         diagnostics=diagnostics,
     )
