@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
-from scipy.special import roots_legendre
+from scipy.special import ndtri, roots_legendre
 
 from anovaspline.errors import ConvergenceError
 
@@ -122,6 +122,13 @@ def weighted_quantile(values: Floats, weights: Floats, q: Floats | Sequence[floa
     """Return quantiles of sorted values, each of which sits at the middle of its own weight."""
     cumulative = np.cumsum(weights)
     return np.interp(np.asarray(q) * cumulative[-1], cumulative - weights / 2, values)
+
+
+def normal_scores(y: Floats) -> Floats:
+    """Return Φ⁻¹ of each value's middle rank among the others. NaN stays NaN."""
+    ordered, count = np.sort(y), np.count_nonzero(~np.isnan(y))
+    ranks = (np.searchsorted(ordered, y) + np.searchsorted(ordered, y, "right")) / 2
+    return np.where(np.isnan(y), np.nan, ndtri(ranks / max(count, 1)))
 
 
 @cache

@@ -55,7 +55,7 @@ class Model(Density):
         self, record: Record, rows: Observations | None = None, sample: Sample | None = None
     ) -> None:
         distribution: Distribution = record.distribution
-        if record.covariates or any(codec.unseen_labels for codec in record.codecs):
+        if record.covariates or any(axis.unseen_mass for axis in distribution.axes):
             distribution = Lenient(distribution, record.covariates)
         codecs = record.links.codecs if record.links else record.codecs
         if record.links:

@@ -6,7 +6,7 @@ dimension k. A term's resolution along an axis is that number k, its rank.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import linalg
@@ -31,6 +31,10 @@ class Eigenbasis:
 
     def __len__(self) -> int:
         return len(self.roughness)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return np.asarray((self.coefficients**2).mean(axis=0)).ravel()
 
 
 @lru_cache(maxsize=64)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints, indicators
+from anovaspline.arrays import Bools, Floats, Ints, indicators, nearest
 from anovaspline.axes.axis import Axis, Features, Nodes
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis, level_contrasts, level_indicators
-from anovaspline.axes.measures import Lattice
+from anovaspline.axes.measures import Lattice, Measure
 from anovaspline.data.encoding import UNSEEN
 
 # Levels have no order to be smooth along, so an interaction takes more of their functions.
@@ -57,7 +57,7 @@ class NominalAxis(Axis):
         if not (unseen := self.is_unseen(y)).any():
             return np.zeros(len(y))
         rarest = self.log_base(self.cells(0).points).min()
-        return np.where(unseen, max(self.log_base(y[unseen][:1])[0] - rarest, 0), 0.0)
+        return np.where(unseen, np.maximum(self.log_base(y) - rarest, 0), 0.0)
 
     @property
     def unseen_mass(self) -> float:
@@ -150,3 +150,37 @@ class GroupingAxis(NominalAxis):
     def features(self, y: Floats, ranks: tuple[int, int] | None = None) -> Features:
         levels = indicators(self.runs(y)[0], self.size)
         return levels, levels
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CodeAxis(NominalAxis):
+    """Whole numbers that serve as labels. Any other is unseen, and comes from `elsewhere`."""
+
+    elsewhere: Measure
+
+    @cached_property
+    def _log_unseen(self) -> float:
+        """The log factor that gives `elsewhere` the mass `unseen` off the atoms."""
+        taken = np.exp(self.elsewhere.log_density(self.atoms)).sum()
+        return float(np.log(self.unseen) - np.log1p(-taken))
+
+    def log_base(self, y: Floats) -> Floats:
+        index = self.atom_index(y)
+        values = np.log(self.atom_masses)[index] + np.log1p(-self.unseen)
+        if (others := index < 0).any():
+            values[others] = self._log_unseen + self.elsewhere.log_density(y[others])
+        return values
+
+    def is_unseen(self, y: Floats) -> Bools:
+        return (self.atom_index(y) < 0) & np.isfinite(y)
+
+    def runs(self, y: Floats) -> tuple[Ints, Floats]:
+        return nearest(self.atoms, y), np.ones((len(y), 1))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupingCodeAxis(GroupingAxis, CodeAxis):
+    """Codes as random effects."""
+
+    def ungrouped(self) -> Axis:
+        return CodeAxis(**{field.name: getattr(self, field.name) for field in fields(self)})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anovaspline.arrays import Floats
 from anovaspline.data.ties import Tally
 from anovaspline.errors import DataError
 
@@ -72,6 +73,11 @@ def refuse_numbers_as_text(name: str, seen: Counter[Any]) -> None:
     )
 
 
+def are_years(y: Floats) -> bool:
+    """Tell whether some increasing whole numbers all lie where years do."""
+    return bool(_YEARS[0] <= y[0] and y[-1] <= _YEARS[1])
+
+
 def why_not_numbers(name: str, tally: Tally) -> str | None:
     """Return the reason to leave out a column of numbers, if they only tell the rows apart.
 
@@ -82,7 +88,7 @@ def why_not_numbers(name: str, tally: Tally) -> str | None:
     y = tally.values
     if len(y) < 2 * _GAPS or tally.counts.max() > 1 or (y % 1).any():
         return None
-    if _YEARS[0] <= y[0] and y[-1] <= _YEARS[1] and not _KEY_NAME.search(name):
+    if are_years(y) and not _KEY_NAME.search(name):
         return None
     ties = len(y) / 2 * np.mean(_GAPS / (y[_GAPS:] - y[:-_GAPS]))  # Each tie has two rows.
     if ties >= _MISSING_TIES or _KEY_NAME.search(name):

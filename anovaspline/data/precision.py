@@ -18,13 +18,25 @@ _MOST_DECIMALS = 15
 class Repeats:
     """Values that recur though no grid explains it, as a group's own does in each of its rows.
 
-    That `share` of the draws becomes one of the `values`. The `cuts` between those are quantiles of
-    the column's margin, so that each value is drawn about as often as it was seen.
+    The `cuts` divide the column's margin into a slot for each of the `values`, which is as likely
+    as that value was. The slots of values that were seen once are merged, and have NaN. A draw in
+    a slot becomes its value with the chance `share`, which is one number or one for each slot.
     """
 
     values: Floats
     cuts: Floats
-    share: float
+    share: Floats | float
+
+    def applied(self, y: Floats, recorded: Floats, rng: np.random.Generator) -> Floats:
+        """Return the `recorded` draws, with some replaced by the value of the slot that y is in."""
+        slots = np.searchsorted(self.cuts, y)
+        repeated = rng.random(len(y)) < np.broadcast_to(self.share, len(self.values))[slots]
+        return np.where(repeated, self.values[slots], recorded)
+
+    def nearest(self, y: Floats) -> Floats:
+        """Return the recurring value that is nearest to each of y."""
+        values = self.values[~np.isnan(self.values)]
+        return values[nearest(values, y)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +79,8 @@ class Precision:
         recorded = self._rounded(inside.clip(self.lower, self.upper), rng)
         if self.calendar:
             recorded = self.calendar.applied(recorded, self.lower, self.upper, rng)
-        if repeats := self.repeats:
-            repeated = repeats.values[np.searchsorted(repeats.cuts, y)]
-            recorded = np.where(rng.random(len(y)) < repeats.share, repeated, recorded)
+        if self.repeats:
+            recorded = self.repeats.applied(y, recorded, rng)
         return np.where(np.isin(y, self.atoms), y, recorded) if len(self.atoms) else recorded
 
     def _rounded(self, y: Floats, rng: np.random.Generator) -> Floats:

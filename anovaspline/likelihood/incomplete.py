@@ -19,7 +19,6 @@ from anovaspline.likelihood.likelihood import Expansion, Gaps, Likelihood
 from anovaspline.likelihood.shares import observed_shares
 
 _PASSES = 2
-_SMALL_STEP = 0.01  # Nats per row.
 
 
 class IncompleteLikelihood(Likelihood):
@@ -58,8 +57,7 @@ class IncompleteLikelihood(Likelihood):
         # An error shrinks by the factor 1 − pace in each step. Imputing ahead of θ makes that
         # 1 − √pace (Nesterov's momentum), which is safe once the steps are small.
         root, step = np.sqrt(pace), θ - last
-        if pace < 1 and abs(step @ expansion.information_times(step)) / 2 < _SMALL_STEP:
-            θ = θ + (1 - root) / (1 + root) * step
+        θ = θ + (1 - root) / (1 + root) * step
         self._impute(integrator.field, θ)
         return self._with_expected(observed)
 

@@ -82,6 +82,11 @@ def recorded(
             own = codec if rescaled else _grid_only(codec)
             y[j, drawn[j]] = own.rounded(y[j, drawn[j]], rng)
             y[j] = np.where(free & link.is_broken(y), unrounded[j], y[j])  # The rule comes first.
+            if link.is_exact and codec.precision and codec.precision.repeats:
+                # The data's own digits differ from ours where they passed through single precision.
+                written = y.copy()
+                written[j] = codec.precision.repeats.nearest(y[j])
+                y[j] = np.where(free & ~link.is_broken(written), written[j], y[j])
     return y, passes_an_end(links, unrounded, among=~pinned)
 
 

@@ -18,7 +18,7 @@ from scipy.special import softmax
 from anovaspline.arrays import Bools, Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
-from anovaspline.links.link import Link, Lookup
+from anovaspline.links.link import Link, Lookup, Numeric
 
 _CERTAIN = 0.999  # A level with this probability, given the lookups of it, is taken as known.
 _IMPOSSIBLE = (
@@ -109,6 +109,16 @@ class Links:
                 lookups.setdefault(link.parent, []).append(link)
         return lookups
 
+    @cached_property
+    def keyed(self) -> dict[int, list[int]]:
+        """The columns that follow from a key alone, exactly or nearly, for each such key."""
+        columns: dict[int, list[int]] = {}
+        for link in self.links:
+            factors = link.formula.factors if isinstance(link, Numeric) else []
+            if all(factor.keys for factor in factors) and len(link.parents) == 1:
+                columns.setdefault(link.parents[0], []).append(link.column)
+        return columns
+
     def key_probabilities(self, parent: int, y: Floats) -> Floats:
         """Return the probability of each key, given only each row's lookups of it: (n, keys)."""
         first = self.lookups[parent][0]
@@ -130,10 +140,10 @@ class Links:
         need match none of theirs, so they are emptied with it, and count by their margins.
         """
         emptied: dict[int, Bools] = {}
-        for key, lookups in self.lookups.items():
+        for key, columns in self.keyed.items():
             if self.axes[key].unseen_mass and (new := self.axes[key].is_unseen(y[key])).any():
                 emptied[key] = new
-                for j in (link.column for link in lookups):
+                for j in columns:
                     own = self.axes[j].is_unseen(y[j]) if self.codecs[j].labels else ~np.isnan(y[j])
                     emptied[j] = new & own
         y = y.copy() if emptied else y

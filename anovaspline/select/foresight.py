@@ -12,7 +12,7 @@ from anovaspline.select.state import State
 
 # Nats per row. It is well above the worth at which a finished search goes dense, since an early
 # estimate is about twice too high.
-_PLAINLY = 0.4
+_PLAINLY = 0.3
 _ROUNDS_AHEAD = 3  # Pairs that so many rounds could add are left to them.
 
 

@@ -19,6 +19,7 @@ RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}  # The nested tests of a pair and of a t
 _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
 # Third moments cost the cube of the number of functions. Past this many, each column gets fewer.
 _TRIPLE_FUNCTIONS = 60
+_CLEAR_RESIDUAL = 5  # The standard errors by which a column must still vary with its residual.
 _ROWS_PER_COLUMN = 10  # With fewer, the determinant of a covariance is mostly chance.
 
 
@@ -178,6 +179,9 @@ class Residuals:
             for factor in (self.residual, self.centred)
         )
         A = (r.T * self.sample.weights) @ g
+        # The row of a column that others all but determine would be mostly chance.
+        kept = np.diag(A) > _CLEAR_RESIDUAL * np.sqrt(n)
+        A, columns = A[np.ix_(kept, kept)], np.compress(kept, columns).tolist()
         sign, log_determinant = np.linalg.slogdet(A / np.diag(A)[:, None])
         absent = sum(s not in self.space.ranks for s in combinations(columns, 2))
         return max(-float(log_determinant) / 2 - absent / (2 * n), 0) if sign > 0 else 0.0

@@ -39,6 +39,7 @@ _PROPOSAL_ROUNDS, _PROPOSAL_EFFORT = 5, 0.3
 # Refused terms that are worth so many nats per row justify a dense fit, which takes a few times as
 # long and has an error of about 0.02 in C.
 _CLEARLY = 0.15
+_FEW_ROWS = 1000
 _WORTH_IT = 0.05  # A first dense round that gains less is given up, for the exact model.
 
 
@@ -50,6 +51,7 @@ def search(state: State, sample: Sample) -> State:
     plan, sparse = state.plan, None
     if state.problem.integration.is_exact:
         free = plan.max_order > 1 and plan.integration == "auto" and not plan.given
+        free = free and not _is_small_and_continuous(state)
         state, outgrown = _exact_rounds(state, sample, _ROUNDS, yields=free)
         if not outgrown:
             return state
@@ -79,7 +81,7 @@ def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tu
             state.after(maximum), maximum, state.problem.likelihood.completed(sample)
         )
         ranks, problem, estimate = state.estimate.space.ranks, state.problem, state.estimate
-        if state.plan.effort < 1 and state.is_spent:
+        if state.plan.effort < 1 and state.work_left <= 0:
             return state, False
         ready = yields and k >= _SURE_ROUNDS and not _pooled_worth(state)
         if ready and will_outgrow(state, residuals):
@@ -98,6 +100,16 @@ def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tu
             state = moves.reassessed(state, residuals)
             return state, yields and state.shortfall > _CLEARLY + _pooled_worth(state)
         del residuals, maximum  # They hold the largest arrays of a fit.
+
+
+def _is_small_and_continuous(state: State) -> bool:
+    """Tell whether a dense fit would take several times as long as the exact one, or do worse.
+
+    With few rows, most corners of several continuous columns are empty, and modes grow there.
+    """
+    sizes = state.estimate.sizes
+    smooth = sum(finer != sizes[j] for j, finer in state.estimate.space.finer(sizes).items())
+    return state.problem.n < _FEW_ROWS and 2 * smooth > len(sizes)
 
 
 def _pooled_worth(state: State) -> float:
@@ -141,7 +153,7 @@ def thrifty(state: State) -> Problem:
 
 def _rough_fit(state: State) -> Outcome:
     """Fit well enough to judge the next move by."""
-    problem, estimate = thrifty(state), state.estimate
+    problem, estimate = thrifty(state.with_patience()), state.estimate
     tolerance = len(estimate.sizes) * max(estimate.worth(_SETTLED, problem.n), 1)
     return problem.integration.improve(problem, estimate, tolerance)
 

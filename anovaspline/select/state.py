@@ -8,7 +8,7 @@ from itertools import combinations
 from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.penalties import Penalty
 from anovaspline.select.budget import Budget
-from anovaspline.select.work import affordable_step, unhurried_steps
+from anovaspline.select.work import affordable_step, unhurried_steps, work_left
 from anovaspline.solve.estimate import Estimate, Smoothing
 from anovaspline.solve.problem import Maximum, Problem
 from anovaspline.space.design import Subset
@@ -151,24 +151,25 @@ class State:
         return replace(self, estimate=self.estimate.with_ranks(ranks, self.problem.smoothing))
 
     @property
-    def is_spent(self) -> bool:
-        """Whether the rounds so far have done all the work that the plan's effort allows."""
-        spent = self.path[-1].work / self.plan.effort
-        return affordable_step(spent, self.problem.n, len(self.plan.names), gaps=False) <= 0
+    def work_left(self) -> float:
+        """What the rounds so far have left of the work that the plan's effort allows."""
+        effort = self.plan.effort
+        return effort * work_left(self.path[-1].work / effort, self.problem.n, len(self.plan.names))
 
     def budget(self, ranks: Mapping[Subset, Ranks]) -> Budget:
         """Return the room that these terms leave. The first round's forest may take any work."""
-        problem, estimate = self.problem, self.estimate
-        gaps = isinstance(problem.likelihood, IncompleteLikelihood)
-        most = affordable_step(self.path[-1].work, problem.n, len(self.plan.names), gaps)
-        most *= self.plan.effort
-        return Budget(problem, estimate, ranks, most if len(self.path) > 1 else math.inf)
+        if len(self.path) == 1:
+            return Budget(self.problem, self.estimate, ranks)
+        gaps = isinstance(self.problem.likelihood, IncompleteLikelihood)
+        most = affordable_step(self.work_left, self.path[-1].steps - self.path[-2].steps, gaps)
+        return Budget(self.problem, self.estimate, ranks, most)
 
     def with_patience(self) -> State:
-        """Return the state whose last fit hurries once it has spent its share of the work."""
-        problem, each = self.problem, self.budget(self.estimate.space.ranks).work.total
-        steps = unhurried_steps(self.path[-1].work, problem.n, len(self.plan.names), each)
-        patience = self.estimate.iterations + steps if problem.integration.is_exact else math.inf
+        """Return the state whose next fit hurries once it has spent its share of the work."""
+        problem, patience = self.problem, math.inf
+        if self.path and problem.integration.is_exact:
+            each = self.budget(self.estimate.space.ranks).work.total
+            patience = self.estimate.iterations + unhurried_steps(self.work_left, each)
         return replace(self, problem=replace(problem, patience=patience))
 
     def after(self, maximum: Maximum) -> State:

@@ -1,6 +1,6 @@
 """The work of a Newton step, and how much of it a search may do.
 
-Work is counted in cells of junction tree, so that a fit depends on no clock. One cell takes 15 to
+Work is counted in cells of junction tree, so that a fit depends on no clock. One cell takes 20 to
 30 ns. The rates below are from a regression of the times of 800 steps on 17 tables.
 """
 
@@ -15,27 +15,30 @@ from anovaspline.space.design import Subset
 from anovaspline.space.space import Ranks, Space
 
 _ENTRY, _BLOCK, _GROUPED_BLOCK = 1.6, 125, 5000  # Of the Hessian. A block is of two terms.
-# A fit may do so much work, which is about ten seconds' worth. Beyond these rows it may do more by
+# A fit may do so much work, which is about five seconds' worth. Beyond these rows it may do more by
 # the root of their number, and beyond these columns in proportion.
-_ALLOWANCE, _ROWS, _COLUMNS = 4.5e8, 4000, 25
-_STEPS_AHEAD, _STEPS_AHEAD_WITH_GAPS = 25, 40  # Those of one more round and of the last fit.
+_ALLOWANCE, _ROWS, _COLUMNS = 2e8, 4000, 25
+# One more round and the last fit take about twice the steps of the round before, and so many more.
+_STEPS_AHEAD, _STEPS_AHEAD_WITH_GAPS = 10, 16
+_LONG_ROUND = 8  # Steps. Only the first rounds take more, while they build the ridges.
 # The share of what is left that the last fit spends at leisure, and its fewest such steps. The rest
 # goes to finer rules, and to the steps in which it hurries.
-_UNHURRIED, _FEWEST_UNHURRIED = 0.3, 8
+_UNHURRIED, _FEWEST_UNHURRIED = 0.4, 5
 
 
-def _left(spent: float, n: float, columns: int) -> float:
+def work_left(spent: float, n: float, columns: int) -> float:
+    """Return the work that a fit may still do, after it has `spent` some."""
     return _ALLOWANCE * math.sqrt(max(n / _ROWS, 1)) * max(columns / _COLUMNS, 1) - spent
 
 
-def affordable_step(spent: float, n: float, columns: int, gaps: bool) -> float:
-    """Return the work that each step may take, in a fit that has `spent` some already."""
-    return _left(spent, n, columns) / (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD)
+def affordable_step(left: float, last_steps: int, gaps: bool) -> float:
+    """Return the work that each step may take, after a round that took so many steps."""
+    return left / (2 * min(last_steps, _LONG_ROUND) + (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD))
 
 
-def unhurried_steps(spent: float, n: float, columns: int, each: float) -> float:
+def unhurried_steps(left: float, each: float) -> float:
     """Return the steps of so much work `each` that the last fit may take before it hurries."""
-    return max(_UNHURRIED * _left(spent, n, columns) / each, _FEWEST_UNHURRIED)
+    return max(_UNHURRIED * left / each, _FEWEST_UNHURRIED)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,6 +63,7 @@ class Estimate:
     scales: dict[Subset, Scales] = field(default_factory=dict)
     centres: dict[Subset, Floats] = field(default_factory=dict)
     iterations: int = 0
+    caution: float = 0.0
 
     @classmethod
     def empty(cls, axes: tuple[Axis, ...], modelled: Iterable[int]) -> Estimate:

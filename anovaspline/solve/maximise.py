@@ -15,9 +15,10 @@ from anovaspline.solve.smoothing import FellnerSchall
 from anovaspline.solve.stopping import Stopping
 
 _MAX_STEPS = 200
+_DECAY, _CUT, _GAIN, _POWER = 6, 0.3, 1.0, 1
 _SMOOTHING_STEPS = 40  # Then the λ's are held, so that one that wanders cannot stop convergence.
 # A step that had to be cut will be cut again. Trying each at full length is about 20% slower.
-_REGROWTH = 4
+_REGROWTH = 16
 # The many factors of grouped terms creep for dozens of steps. So they may leave this many nats for
 # each edf, which is 2% of the sampling error.
 _LEFT_IN_GROUPS = 0.01
@@ -27,6 +28,7 @@ SHORT_STEP = 0.25  # After a shorter one, the Hessian is too stale to update the
 _FINE, _PRECISE = 1e-6, 1e-7
 # A full step multiplies the reach of the next by this, and one that had to be cut divides it.
 _REACH_GROWTH = 3
+_SMALL_STEP = 0.01  # Nats per row. After a larger step, it is not safe for an E-step to look ahead.
 _STUCK = 1e-6  # Where no step helps, a slope under this many nats per row is rounding error.
 RULE_ERROR = 0.015  # Nats that a rule may miss during the fit. C is made exact afterwards.
 _RULE_FAILURE = 0.5  # A rule that misses this much has had mass hidden from it.
@@ -86,7 +88,9 @@ class _Ascent:
             )
             gain -= _LEFT_IN_GROUPS * sum(edfs[space.slices[s]].sum() for s in space.grouped)
         self.taken += 1
-        estimate = replace(end.estimate, iterations=end.estimate.iterations + 1)
+        estimate = replace(
+            end.estimate, iterations=end.estimate.iterations + 1, caution=_caution(step)
+        )
         overdue = estimate.iterations - self.problem.patience if self.smoother.free.any() else 0
         settled = self.stopping.hurried(overdue).is_settled(step, step.slope / 2 + gain, self.taken)
         if settled or not step.length or self.taken == self.steps:
@@ -120,7 +124,8 @@ class _Ascent:
             following = replace(resolved, accuracy=end.accuracy, reach=following.reach)
         if not gaps:
             return following
-        return self._unless_it_jumped(step, following.renewed(1.0 if cut else start.pace))
+        small = not cut and step.slope / 2 < _SMALL_STEP * n
+        return self._unless_it_jumped(step, following.renewed(start.pace if small else 1.0))
 
     def _unless_it_jumped(
         self, step: newton.Step[PenalisedLikelihood], renewed: PenalisedLikelihood
@@ -153,6 +158,16 @@ class _Ascent:
         self.undone, again = self.undone + 1, penalised(self.problem, finer)
         assert not isinstance(again, TooCostly)
         return replace(again, accuracy=renewed.accuracy, reach=renewed.reach)
+
+
+def _caution(step: newton.Step[PenalisedLikelihood]) -> float:
+    estimate = step.start.estimate
+    if step.length == 1:
+        return estimate.caution / _DECAY
+    if not 0 < step.length < _CUT:
+        return estimate.caution
+    size = float(estimate.space.sizes @ step.direction**2)
+    return estimate.caution + _GAIN * step.slope * (1 / step.length - 1) ** _POWER / size
 
 
 def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:

@@ -65,15 +65,15 @@ class PenalisedLikelihood(newton.Objective):
         Among hundreds of groups, some have next to no curvature where their rows are, and would
         cut every step short. The damping vanishes with the gradient.
         """
-        space, damping = self.estimate.space, np.zeros(len(self.θ))
+        space, damping = self.estimate.space, self.estimate.caution * self.estimate.space.sizes
         for s in space.grouped:
-            damping[space.slices[s]] = np.abs(self.gradient[space.slices[s]]) / self.reach
+            damping[space.slices[s]] += np.abs(self.gradient[space.slices[s]]) / self.reach
         return damping
 
     @cached_property
     def _damped(self) -> InverseHessian:
         """The inverse that a step uses: damped, and with the information of complete rows."""
-        if not (self.estimate.space.grouped or self.expansion.gaps):
+        if not (self.estimate.space.grouped or self.expansion.gaps or self.estimate.caution):
             return self.inverse_hessian
         precision = self.estimate.precision + self._damping
         return InverseHessian(self._information, self.problem.n, precision)

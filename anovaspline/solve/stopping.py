@@ -14,7 +14,7 @@ _LAST_EM_ROUNDS = 5  # The same for the last fit, where noise elsewhere must not
 _LAST_EM_LAG = 0.02  # The share of the tolerance by which a last fit's exact E-steps may lag.
 _EM_MOST_NOISE = 0.25  # Nats per row. Noisier E-steps than that are no sign of a maximum.
 # An overdue fit's tolerance grows by this factor in each step, up to twice a search round's.
-_HASTE, _MOST_HASTE = 1.4, 40
+_HASTE, _MOST_HASTE = 1.8, 40
 _EM_STEPS, _EM_LEFT = 60, 0.02  # After so many steps, a slope of these nats per row is noise too.
 
 

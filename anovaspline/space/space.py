@@ -186,6 +186,14 @@ class Space:
         return carried
 
     @cached_property
+    def sizes(self) -> Floats:
+        parts = [np.empty(0)]
+        for s, ranks in self.ranks.items():
+            along = (self.axes[j].eigenbasis(len(s)).sizes[:k] for j, k in zip(s, ranks))
+            parts.append(reduce(np.multiply.outer, along).ravel())
+        return np.concatenate(parts)
+
+    @cached_property
     def roughness(self) -> Floats:
         """The diagonal of the roughness matrix.
 

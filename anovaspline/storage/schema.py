@@ -22,7 +22,7 @@ from anovaspline.axes.axis import Axis
 from anovaspline.axes.eigenbasis import Eigenbasis
 from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.axes.measures import Lattice, Smooth, Tail
-from anovaspline.axes.nominal import GroupingAxis, NominalAxis
+from anovaspline.axes.nominal import CodeAxis, GroupingAxis, GroupingCodeAxis, NominalAxis
 from anovaspline.axes.ordinal import FewValuedAxis, OrdinalAxis
 from anovaspline.axes.scales import Coordinate, Scale
 from anovaspline.axes.spline import LatticeAxis, SplineAxis, StatedAxis, StatedLatticeAxis
@@ -67,6 +67,8 @@ _NODES: dict[str, tuple[type, str]] = {
     "periodic": (Periodic, "period start"),
     "nominal axis": (NominalAxis, f"{_AXIS} {_LABELS}"),
     "grouping axis": (GroupingAxis, f"atoms atom_masses {_LABELS}"),
+    "code axis": (CodeAxis, f"{_AXIS} unseen elsewhere"),
+    "grouping code axis": (GroupingCodeAxis, "atoms atom_masses unseen elsewhere"),
     "ordinal axis": (OrdinalAxis, f"{_AXIS} {_LABELS} places"),
     "few-valued axis": (FewValuedAxis, f"{_AXIS} places unseen elsewhere"),
     "spline axis": (SplineAxis, _SPLINES),

@@ -16,6 +16,7 @@ from anovaspline.arrays import Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.axes.making import stated
 from anovaspline.axes.making.atoms import describe, resolved, split_atoms
+from anovaspline.axes.making.codes import code_axis
 from anovaspline.axes.making.coordinates import choose_scale, robust_coordinate
 from anovaspline.axes.making.ends import natural_ends
 from anovaspline.axes.making.lattice import fit_lattice
@@ -116,6 +117,16 @@ def label_column(codec: Codec, tally: Tally, rows: Floats, shrunk: bool) -> Colu
     uncertainty = share_uncertainty(axis, tally.n) if shrunk else None
     return Column.of(
         codec, axis, note=", ".join(notes), base_dimension=len(rows) - 1.0, uncertainty=uncertainty
+    )
+
+
+def code_column(codec: Codec, tally: Tally) -> Column:
+    """Make the axis of whole numbers that are codes."""
+    codec = codec if isinstance(codec.kind, Discrete) else replace(codec, kind=Discrete())
+    axis, count = code_axis(codec, tally), len(tally.values)
+    uncertainty = share_uncertainty(axis, tally.n)
+    return Column.of(
+        codec, axis, note=f"{count:,} codes", base_dimension=count - 1.0, uncertainty=uncertainty
     )
 
 

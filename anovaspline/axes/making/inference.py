@@ -1,7 +1,7 @@
 """Inferring the kinds of numeric columns, and refusing columns that have no density."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,14 @@ import numpy as np
 
 from anovaspline.arrays import Floats
 from anovaspline.axes.making.censored import censored_column
-from anovaspline.axes.making.column import Column, Settings, label_column, number_column
+from anovaspline.axes.making.codes import find_codes
+from anovaspline.axes.making.column import (
+    Column,
+    Settings,
+    code_column,
+    label_column,
+    number_column,
+)
 from anovaspline.axes.making.levels import is_few_valued
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Continuous, Discrete, Kind
@@ -39,10 +46,10 @@ def make_columns(
     If the sample is only part of the table, and other rows have no mass under its axes,
     the sample gains such rows and the axes are made again.
     """
-    columns = []
-    for j, codec in enumerate(table.rows.codecs):
+    columns, tallies = [], [Tally.of(table.sample, j) for j in range(len(declared))]
+    codes = find_codes(table, {j: tallies[j] for j in _free_numbers(table, declared, settings)})
+    for j, (codec, tally) in enumerate(zip(table.rows.codecs, tallies, strict=True)):
         tick(f"column {j + 1} of {len(declared)}")
-        tally = Tally.of(table.sample, j)
         if j in table.rows.censored:
             column = censored_column(
                 codec, tally, table.observations.intervals[j], table.sample.weights, settings
@@ -53,6 +60,8 @@ def make_columns(
             column = label_column(
                 codec, tally, _rows_by_level(table, j), j not in settings.unshrunk
             )
+        elif j in codes:
+            column = code_column(codec, tally)
         else:
             if declared[codec.name] is None:
                 few = settings.is_automatic and j not in settings.given
@@ -79,6 +88,18 @@ def make_columns(
         if gapped and (wider := table.with_rows(impossible)) is not table:
             return make_columns(wider, declared, settings, tick)
     return columns, table
+
+
+def _free_numbers(
+    table: Table, declared: Mapping[str, Kind | None], settings: Settings
+) -> Iterator[int]:
+    """Yield the columns that may be taken for codes. A given one must take any value smoothly."""
+    barred = {*settings.given, *settings.unshrunk, *table.rows.censored}
+    for j, codec in enumerate(table.rows.codecs):
+        kind = declared[codec.name]
+        numeric = isinstance(kind, Discrete) or not (kind or codec.labels or codec.is_time)
+        if numeric and settings.is_automatic and j not in barred:
+            yield j
 
 
 def _with_rows_of(

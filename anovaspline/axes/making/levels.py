@@ -97,7 +97,7 @@ def is_few_valued(tally: Tally) -> bool:
 def few_valued_axis(codec: Codec, atoms: Floats, masses: Floats, tally: Tally) -> FewValuedAxis:
     """Return the axis of two or more numbers that have these shares of a `tally`'s rows."""
     unseen = max(float(np.sum(tally.counts == 1) / tally.counts.sum()), _LEAST_UNSEEN)
-    elsewhere = _broad_measure(codec, atoms)
+    elsewhere = broad_measure(codec, atoms)
     unseen = min(unseen, _LONE_SHARE)
     around = unseen * shares_nearest(elsewhere, atoms)
     scale = choose_scale(codec.name, Tally(atoms, np.ones(len(atoms)), np.ones(len(atoms))), "auto")
@@ -112,7 +112,7 @@ def few_valued_axis(codec: Codec, atoms: Floats, masses: Floats, tally: Tally) -
     )
 
 
-def _broad_measure(codec: Codec, atoms: Floats) -> Measure:
+def broad_measure(codec: Codec, atoms: Floats) -> Measure:
     """Return a measure that is flat across some values, and has a tail on each unbounded side."""
     bounds, width = np.array(bounds_of(codec)), float(np.ptp(atoms))
     if isinstance(codec.kind, Discrete) and codec.kind.lower is None and atoms[0] >= 0:

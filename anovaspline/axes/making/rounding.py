@@ -16,6 +16,7 @@ from anovaspline.data.calendar import Calendar
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Discrete
 from anovaspline.data.precision import NEAR, Precision, Repeats
+from anovaspline.data.sample import SAMPLE_ROWS
 from anovaspline.data.ties import Tally
 from anovaspline.data.times import DAY
 
@@ -26,8 +27,9 @@ _VALUES = 2048  # So many of a column's values give each share to about 1%.
 _DOUBLE, _SINGLE = 1e-14, 1.2e-7
 _PRICE = 6.0  # Nats that a heap must gain: chance gives so much to one grid in about 4,000.
 _MOST_KNOWN = 1000
-_RECURRING_SHARE = 0.8  # Values recur if at least this share of the rows is tied.
-_MOST_REPEATS = 5000  # More recurring values than this are not kept, and count as a continuum.
+# Values recur if rows outnumber them by this share, and if rounding alone would leave that much more.
+_RECURRING_SHARE = 0.1
+_FEWEST_REPEATS, _MOST_REPEATS = 5, 5000  # More recurring values than this count as a continuum.
 _EM_STEPS = 30
 
 
@@ -46,26 +48,29 @@ def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Co
     precision = _with_grids(precision, rest, _TIME_UNITS if codec.is_time else _DECIMAL_UNITS)
     if codec.storage == "datetime":
         precision = replace(precision, calendar=Calendar.of(rest.values, rest.counts))
-    if axis.is_adaptive and not precision.calendar and _recur(rest, precision.units[0]):
-        tied = rest.take(rest.counts > 1)
-        cuts = axis.diffuse_quantile(np.cumsum(tied.weights)[:-1] / tied.n)
-        share = float(tied.counts.sum() / rest.counts.sum())
-        precision = replace(
-            precision, repeats=Repeats(tied.values, codec.on_the_clock(cuts), share)
-        )
+    if axis.is_adaptive and not precision.calendar and _recur(rest, precision):
+        precision = replace(precision, repeats=_repeats(rest, axis, codec))
     return replace(codec, precision=precision)
 
 
-def _recur(tally: Tally, unit: float) -> bool:
-    """Tell whether most rows repeat a value, while most of the grid around them stays empty."""
-    tied = tally.counts > 1
-    if (
-        tally.counts[tied].sum() < _RECURRING_SHARE * tally.counts.sum()
-        or tied.sum() > _MOST_REPEATS
-    ):
+def _recur(tally: Tally, precision: Precision) -> bool:
+    """Tell whether far more rows repeat a value than would if they were only rounded."""
+    rows, tied = tally.counts.sum(), np.count_nonzero(tally.counts > 1)
+    if rows - len(tally.values) < _RECURRING_SHARE * rows or not _FEWEST_REPEATS <= tied <= _MOST_REPEATS:
         return False
-    low, high = tally.quantile(0.25, 0.75)
-    return bool(unit * np.sum((tally.values >= low) & (tally.values <= high)) < (high - low) / 2)
+    # A smooth sample as large as this one, which is then rounded as this one was.
+    rng, knots = np.random.default_rng(0), np.linspace(0, 1, int(np.sqrt(len(tally.values))) + 2)
+    smooth = np.interp(rng.random(int(min(rows, SAMPLE_ROWS))), knots, tally.quantile(*knots))
+    return len(tally.values) < (1 - _RECURRING_SHARE) * len(np.unique(precision.applied(smooth, rng)))
+
+
+def _repeats(tally: Tally, axis: Axis, codec: Codec) -> Repeats:
+    """Return the recurring values. Each gives up the rows of Ney, Essen and Kneser's discount."""
+    tied, (once, twice) = tally.counts > 1, (np.sum(tally.counts == k) for k in (1, 2))
+    ends = np.r_[tied[:-1] | tied[1:], True]
+    cuts = axis.diffuse_quantile(np.cumsum(tally.weights)[ends][:-1] / tally.n)
+    shares = tied * (1 - once / max(once + 2 * twice, 1) / tally.counts)
+    return Repeats(np.where(tied, tally.values, np.nan)[ends], codec.on_the_clock(cuts), shares[ends])
 
 
 def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:

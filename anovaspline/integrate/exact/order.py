@@ -59,20 +59,21 @@ def eliminate(
     """Return a greedy order in which to eliminate the variables that are not in `keep`.
 
     Eliminating a variable joins all its neighbours. The next is the one whose new edges have the
-    fewest cells (weighted min-fill), and then the one with the smallest clique. The order stops
+    fewest cells (weighted min-fill), and then the one with the smallest clique. Of equals, the longest
+    leaves the smallest message. The order stops
     after the first clique of more than `limit` cells.
     """
     graph = _Graph(lengths, scopes)
 
-    def score(v: int) -> tuple[float, int, int]:
+    def score(v: int) -> tuple[float, int, int, int]:
         cells = math.prod(map(lengths.__getitem__, graph.around[v]), start=lengths[v])
-        return math.inf if cells > limit else graph.fills[v], cells, v
+        return math.inf if cells > limit else graph.fills[v], cells, -lengths[v], v
 
     scores = {v: score(v) for v in lengths if v not in keep}
     heap = sorted(scores.values())
     eliminations: list[Elimination] = []
     while scores:
-        _, cells, v = best = heapq.heappop(heap)
+        _, cells, _, v = best = heapq.heappop(heap)
         if scores.get(v) != best:
             continue
         del scores[v]

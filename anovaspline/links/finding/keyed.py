@@ -1,6 +1,7 @@
 """Laws whose constant depends on a key, as a price in constant money does on the year.
 
-They have the forms y = x · lookup(key) and y = x + lookup(key).
+They have the forms y = x · lookup(key) and y = x + lookup(key). With no x, y ≈ lookup(key) holds
+where a number barely varies within a key, as a serial number does within its batch.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,9 +31,23 @@ def keyed_forms(
         same_key, y = np.diff(rows[key, order]) == 0, rows[list(numbers)]
         with np.errstate(all="ignore"):
             logs = np.log(np.where(y > 0, y, np.nan))
+        steps = np.diff(y[:, order])[:, same_key]
+        for a in _barely_moving(steps, np.diff(y)):
+            if numbers[a] != key:
+                yield numbers[a], ((_medians(sample.y[numbers[a]], sample.y, key),),)
         for t, multiplied in ((y, False), (logs, True)):
             for a, b in _moving_together(np.diff(t[:, order])[:, same_key], np.diff(t)):
                 yield numbers[a], _form(sample.y, numbers[a], numbers[b], key, multiplied)
+
+
+def _barely_moving(within: Floats, between: Floats) -> list[int]:
+    """Return the columns whose steps `within` a key are far shorter than `between` any rows."""
+    (own, moves), (anywhere, _) = (
+        (np.nansum(steps**2, axis=1) / np.isfinite(steps).sum(axis=1).clip(1), np.abs(steps) > 0)
+        for steps in (within, between)
+    )
+    tight = (own < _OF_THE_COLUMN**2 * anywhere) & (moves.sum(axis=1) >= _FEWEST_STEPS)
+    return np.flatnonzero(tight).tolist()
 
 
 def _moving_together(within: Floats, between: Floats) -> list[list[int]]:
@@ -58,7 +73,12 @@ def _form(y: Floats, j: int, parent: int, key: int, multiplied: bool) -> Form:
     """Return the form whose constants are the medians of y / x, or y − x, within each key."""
     with np.errstate(all="ignore"):
         constants = y[j] / y[parent] if multiplied else y[j] - y[parent]
-    known = np.isfinite(constants)
-    medians = pd.Series(constants[known]).groupby(y[key, known]).median()
-    x, lookup = Factor(parent), Factor(key, keys=tuple(medians.index), values=tuple(medians))
+    x, lookup = Factor(parent), _medians(constants, y, key)
     return ((x, lookup),) if multiplied else ((x,), (lookup,))
+
+
+def _medians(values: Floats, y: Floats, key: int) -> Factor:
+    """Return the factor that looks up the median of some values within each key of the rows y."""
+    known = np.isfinite(values)
+    medians = pd.Series(values[known]).groupby(y[key, known]).median()
+    return Factor(key, keys=tuple(medians.index), values=tuple(medians))

@@ -8,11 +8,9 @@ import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pandas as pd
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.special import ndtri
 
-from anovaspline.arrays import Floats, Ints
+from anovaspline.arrays import Floats, Ints, normal_scores
 from anovaspline.axes.making.column import Column
 from anovaspline.data.sample import Sample
 
@@ -22,8 +20,7 @@ _FEWEST_NEIGHBOURS = 30
 
 
 def _normal_scores(y: Floats) -> Floats:
-    ranks = pd.DataFrame(y[:, :_ROWS].T).rank()
-    return ndtri((ranks - 0.5) / ranks.count()).to_numpy().T
+    return np.array([normal_scores(column) for column in y[:, :_ROWS]])
 
 
 def pair_informations(sample: Sample, columns: Sequence[Column]) -> Floats:

@@ -6,7 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, compiled
+from anovaspline.links.finding.vectors import (
+    add_multiple,
+    inner,
+    inverse_gram_root,
+    row_inners,
+    weighted_inner,
+)
 
 DEGREES = 4  # Of freedom of Student's t: Lange, Little and Taylor's (1989) default for robustness.
 QUICK, FULL = 2, 12  # Rounds of EM: between forward steps, and in a last fit.
@@ -72,34 +79,50 @@ def regress(
     rows = np.isfinite(X).all(axis=0) & np.isfinite(y)
     if rows.sum() < max(len(X) + 1 + _SPARE_ROWS, 2 * len(X)):
         return None
-    X, y, own = X[:, rows], y[rows], w[rows]
-    shares = own / own.sum()
-    centres, level = X @ shares, y @ shares
-    units = np.sqrt((X - centres[:, None]) ** 2 @ shares)
-    units[units == 0] = 1
-    design = np.vstack([np.ones(len(y)), (X - centres[:, None]) / units[:, None]])
-    β, r = np.zeros(len(design)), y - level
-    least_scale = _NOISE * (math.sqrt(r**2 @ shares) + 1e-3 * abs(level)) + 1e-300
-    u, scale = own if start is None else start[rows], math.inf
-    for k in range(rounds + 1):
-        weighted = design * u
-        V = np.linalg.inv(weighted @ design.T + _RIDGE * u.sum() * np.eye(len(design)))
-        for _ in range(2):  # The second pass refines the solution to the precision of the data.
-            β += V @ (weighted @ r)
-            r = y - level - β @ design
-        before, scale = scale, max(math.sqrt(u @ r**2 / u.sum()), least_scale)
-        if k == rounds or abs(scale - before) < _SETTLED * scale:
-            break
-        u = own * (DEGREES + 1) / (DEGREES + (r / scale) ** 2)
-
-    unstandardise = np.diag(np.r_[1, 1 / units])
-    unstandardise[0, 1:] = -centres / units
-    β = unstandardise @ β
-    β[0] += level
+    u = w if start is None else start
+    if rows.all():
+        return Regression(rows, *_student_fit(np.ascontiguousarray(X), y, w, u, rounds))
     residuals, weights = np.zeros((2, len(rows)))
-    residuals[rows], weights[rows] = r, u
-    covariance = scale**2 * unstandardise @ V @ unstandardise.T
+    β, covariance, residuals[rows], weights[rows], scale = _student_fit(
+        X.compress(rows, axis=1), y[rows], w[rows], u[rows], rounds
+    )
     return Regression(rows, β, covariance, residuals, weights, scale)
+
+
+@compiled
+def _student_fit(
+    X: Floats, y: Floats, w: Floats, u: Floats, rounds: int
+) -> tuple[Floats, Floats, Floats, Floats, float]:
+    """Return a `Regression`'s fields for complete rows, from EM that starts at the weights u."""
+    k, total, u = len(X) + 1, w.sum(), u.copy()
+    level, design, unstandardise = inner(w, y) / total, np.ones((k, len(y))), np.eye(k)
+    for a in range(1, k):
+        centre = inner(w, X[a - 1]) / total
+        for i in range(len(y)):
+            design[a, i] = X[a - 1, i] - centre
+        unit = math.sqrt(weighted_inner(design[a], design[a], w) / total) or 1.0
+        design[a] /= unit
+        unstandardise[a, a], unstandardise[0, a] = 1 / unit, -centre / unit
+    β, r, scale = np.zeros(k), y - level, math.inf
+    least_scale = _NOISE * (math.sqrt(weighted_inner(r, r, w) / total) + 1e-3 * abs(level)) + 1e-300
+    for done in range(rounds + 1):
+        W = inverse_gram_root(design, u, _RIDGE * u.sum())
+        for _ in range(2):  # The second pass refines the solution to the precision of the data.
+            pulls = np.array([weighted_inner(x, r, u) for x in design])
+            for row in W:
+                add_multiple(β, inner(row, pulls), row)
+            r = y - level
+            for a in range(k):
+                add_multiple(r, -β[a], design[a])
+        before, scale = scale, max(math.sqrt(weighted_inner(r, r, u) / u.sum()), least_scale)
+        if done == rounds or abs(scale - before) < _SETTLED * scale:
+            break
+        for i in range(len(u)):
+            u[i] = w[i] * (DEGREES + 1) / (DEGREES + (r[i] / scale) ** 2)
+    β = np.array([inner(row, β) for row in unstandardise])
+    β[0] += level
+    root = row_inners(unstandardise, W)
+    return β, scale**2 * row_inners(root, root), r, u, scale
 
 
 def rounded(fit: Regression, errors: float, relative: float, units: Floats | None = None) -> Floats:

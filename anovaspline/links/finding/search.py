@@ -17,8 +17,9 @@ from anovaspline.links.finding.numbers import Elimination, best_link
 from anovaspline.links.finding.scope import Scope
 from anovaspline.links.link import Link
 
-_ROWS_PER_KEY = 10  # With fewer, a number tells more about other columns than its key can.
-_MOST_KEYS = 100  # A number with more values than this is no key.
+# The rows of each key that show a number to be fixed by it, and that estimate a constant for it.
+_ROWS_FOR_LOOKUP, _ROWS_FOR_CONSTANT = 3, 10
+_MOST_KEYS = 100  # A number with more values than this is no key, unless it is a code.
 
 
 def find_links(
@@ -57,24 +58,24 @@ class _Search:
 
     @cached_property
     def forms(self) -> Forms:
-        keys = [key for key in self.keys if self._has_many_rows(key)]
+        keys = [key for key in self.keys if self._rows_per_value(key) >= _ROWS_FOR_CONSTANT]
         return Forms(self.columns, self.sample, self.numbers, keys)
 
     def _is_key(self, j: int) -> bool:
         column, y = self.columns[j], self.sample.y[j]
-        if column.codec.labels:
+        if column.codec.labels or column.candidates[0]().is_grouping:
             return True
         whole = isinstance(column.codec.kind, Discrete) or not column.candidates[0]().diffuse_mass
         return whole and len(np.unique(y[~np.isnan(y)])) <= _MOST_KEYS
 
-    def _has_many_rows(self, key: int) -> bool:
-        return bool(self.sample.counts.sum() >= _ROWS_PER_KEY * len(np.unique(self.sample.y[key])))
+    def _rows_per_value(self, key: int) -> float:
+        return float(self.sample.counts.sum() / len(np.unique(self.sample.y[key])))
 
     def suits(self, j: int, key: int) -> bool:
-        """A number is looked up only if its key has many rows, and no formula joins them."""
+        """A number is looked up only if its key has several rows, and no formula joins them."""
         if j in self.labels:
             return True
-        if not self._has_many_rows(key):
+        if self._rows_per_value(key) < _ROWS_FOR_LOOKUP:
             return False
         ways = [(j, key), (key, j)] if key in self.numbers else []
         return not any(best_link(self.forms, a, [b], loosest=0.0) for a, b in ways)

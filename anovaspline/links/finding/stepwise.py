@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, Ints, compiled
 from anovaspline.links.finding.regression import Regression, regress
+from anovaspline.links.finding.vectors import add_multiple, weighted_inner
 
 _LEAST_GAIN = 0.005  # Nats per row for a regressor, so that a long table's formula stays short.
 _MOST_REGRESSORS = 40
@@ -84,15 +85,28 @@ class Regressors:
 
     def _promise(self, fit: Regression, chosen: Sequence[int]) -> Floats:
         """Return −(n/2) log(1 − ρ²) for each candidate, where ρ is its partial correlation."""
-        u, r, root = fit.weights, fit.residuals, np.sqrt(fit.weights)
-        design = np.vstack([np.ones(len(u)), self.Z[list(chosen)]])
-        Q = np.linalg.qr((design * root).T)[0]
+        u, r = fit.weights, fit.residuals
         whole = self.squares @ u
-        own = whole - np.square(self.Z @ (Q * root[:, None])).sum(axis=1)
+        own = whole - np.square(self.Z @ _orthonormal(self.Z, np.array(chosen, int), u).T).sum(
+            axis=1
+        )
         left = u @ r**2 if self.complete else self.seen @ (u * r**2)
         squared = (self.Z @ (u * r)) ** 2 / (np.maximum(own, 1e-14 * whole) * left + 1e-300)
         counts = fit.n if self.complete else (self.seen & fit.rows).sum(axis=1)
         return -counts / 2 * np.log1p(-squared.clip(0, 1 - 1e-12))
+
+
+@compiled
+def _orthonormal(Z: Floats, chosen: Ints, u: Floats) -> Floats:
+    """Return u times a basis of the constant and the `chosen` rows of Z, orthonormal under u."""
+    Q = np.ones((len(chosen) + 1, len(u)))
+    for a in range(len(Q)):
+        if a:
+            Q[a] = Z[chosen[a - 1]]
+        for b in range(a):
+            add_multiple(Q[a], -weighted_inner(Q[a], Q[b], u), Q[b])
+        Q[a] *= 1 / math.sqrt(weighted_inner(Q[a], Q[a], u) + 1e-300)
+    return Q * u
 
 
 def _price(n: int, rivals: int) -> float:
