@@ -158,18 +158,27 @@ def end_to_end[Key](counts: Mapping[Key, int], start: int = 0) -> dict[Key, slic
     return slices
 
 
-def _cholesky(matrix: Floats) -> tuple[Floats, Floats]:
-    """Return the upper Cholesky factor of a matrix brought to a unit diagonal, and the scaling.
+@compiled
+def _lower_correlation(matrix: Floats, unit: Floats, diagonal: float) -> Floats:
+    """Return the lower triangle of a matrix scaled by `unit` on both sides, with this diagonal."""
+    scaled = np.zeros(matrix.shape)
+    for a in range(len(matrix)):
+        for b in range(a):
+            scaled[a, b] = matrix[a, b] * unit[a] * unit[b]
+        scaled[a, a] = diagonal
+    return scaled
+
+
+def _cholesky(matrix: Floats, added: Floats | float) -> tuple[Floats, Floats]:
+    """Return the upper Cholesky factor of matrix + diag(added) at a unit diagonal, and the scaling.
 
     The diagonal is raised by the least of a few dampings that lets it succeed in spite of rounding.
     """
-    unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+    unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300) + added)
     for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1e-1):
-        correlation = matrix * unit[:, None]
-        correlation *= unit
-        correlation.flat[:: len(correlation) + 1] = 1 + damping
+        correlation = _lower_correlation(np.ascontiguousarray(matrix, float), unit, 1 + damping)
         # The transpose is in Fortran order, so LAPACK works in place.
-        upper, failed = lapack.dpotrf(correlation.T, overwrite_a=True)
+        upper, failed = lapack.dpotrf(correlation.T, clean=False, overwrite_a=True)
         if not failed:
             return upper, unit
     raise ConvergenceError(
@@ -181,15 +190,15 @@ def lower_root(matrix: Floats) -> Floats:
     """Return the lower triangular L with LLᵀ = matrix, for a positive semi-definite matrix."""
     if not matrix.size:
         return matrix
-    upper, unit = _cholesky(matrix + 1e-14 * np.abs(matrix.diagonal()).max() * np.eye(len(matrix)))
+    upper, unit = _cholesky(matrix, 1e-14 * np.abs(matrix.diagonal()).max())
     return upper.T / unit[:, None]
 
 
-def inverse_root(matrix: Floats) -> Floats:
-    """Return the lower triangular W with WᵀW = matrix⁻¹, for a positive definite matrix."""
-    upper, unit = _cholesky(matrix)
+def inverse_root(matrix: Floats, added: Floats | float = 0.0, times: float = 1.0) -> Floats:
+    """Return the lower triangular W whose WᵀW is the inverse of times · (matrix + diag(added))."""
+    upper, unit = _cholesky(matrix, added)
     root: Floats = lapack.dtrtri(upper, overwrite_c=True)[0].T
-    root *= unit
+    root *= unit / math.sqrt(times)
     return root
 
 

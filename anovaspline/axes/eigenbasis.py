@@ -34,6 +34,7 @@ class Eigenbasis:
 
     @cached_property
     def sizes(self) -> Floats:
+        """The mean square of each function's coefficients, which is about that of its values."""
         return np.asarray((self.coefficients**2).mean(axis=0)).ravel()
 
 

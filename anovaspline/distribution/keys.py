@@ -9,7 +9,9 @@ from anovaspline.distribution.distribution import Distribution
 from anovaspline.links.system import Links
 
 _COPIES = 1 << 17  # Of rows, with one key each, that are held at one time.
-_UNLIKELY = 12.0  # A key that suits the row's linked cells so many nats less than the best is skipped.
+_UNLIKELY = (
+    12.0  # A key that suits the row's linked cells so many nats less than the best is skipped.
+)
 
 
 def stranded_by_key(links: Links, key: int, y: Floats) -> Bools:

@@ -19,7 +19,7 @@ _CELLS_PER_ROW = 600  # A small table deserves a quick answer, and gains little 
 _ONE_CLIQUE, _MANY_CLIQUES, _FEW_ROWS = 1000, 350, 100
 # A residual depends a little on many columns. Without room of its own, its terms crowd out those of
 # the core, which then scores 0.06 nats a row less than it does alone on two benchmark tables.
-_WITH_RESIDUALS = 2
+_WITH_RESIDUALS = 1.6
 _WITH_TRIPLES = 1.25  # Triples come last, when the pairs may have taken all the room.
 _ROWS_PER_CELL = 8  # A conditional fit may be slower, so only one row in so many is charged.
 MONTE_CARLO_DIMENSION = 2000  # Ranks grow up to this. A step of a dense fit costs in proportion.

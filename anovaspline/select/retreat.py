@@ -71,8 +71,7 @@ def _without_weakest(
     last_gain = np.ptp([reached.loglik for reached in state.path[-2:]])
     if pair in old and worth[pair] > last_gain and not terms.items() <= old.items():
         return replace(state, estimate=before)
-    θ = 0 * before.θ if pair in old else before.θ
-    start = replace(before, θ=θ, sizes=estimate.sizes, iterations=estimate.iterations)
+    start = replace(before, sizes=estimate.sizes, iterations=estimate.iterations)
     kept = {s: ranks for s, ranks in terms.items() if not set(pair) <= set(s)}
     return replace(
         state, estimate=start, refused={**state.refused, pair: worth[pair] / state.problem.n}

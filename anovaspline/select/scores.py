@@ -147,7 +147,7 @@ def _whitening(covariance: Floats, size: float) -> Floats:
 
     A variance that is mere rounding error beside `size` is left small.
     """
-    return inverse_root(covariance + (1e-9 * size + 1e-300) * np.eye(len(covariance)))
+    return inverse_root(covariance, 1e-9 * size)
 
 
 def whiten(x: Floats, sample: Sample) -> Floats:
@@ -206,5 +206,4 @@ def chi_squares(
     places = unpacking(tuple(factor.values.shape[1] for factor in factors))
     V = packed[places[np.ix_(order, order)]] - observed * np.outer(U, U) / sample.counts.sum()
     # The floor silences a product that no row could vary, where U and V are both rounding error.
-    V.flat[:: len(V) + 1] += 1e-7 * max(V.trace() / len(V), 1)
-    return (inverse_root(V) @ U) ** 2
+    return (inverse_root(V, 1e-7 * max(V.trace() / len(V), 1)) @ U) ** 2

@@ -29,6 +29,7 @@ from anovaspline.space.space import Ranks, Space
 # more than so many columns, or a wide table would stop with whole nats to gain.
 _SETTLED, _COUNTED_COLUMNS = 0.01, 10
 _ROUNDS = 10
+_LARGE = 500  # Coefficients. With more, a round that could only prune is not worth its time.
 _PAIR_ROUNDS = 2  # Triples wait so long, because a missing pair looks like one.
 # A search yields to a dense one only after so many. Annealing from a mere forest is slower, and can
 # misjudge a small cluster's mass by a factor of two.
@@ -93,10 +94,12 @@ def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tu
             columns = min(len(estimate.sizes), _COUNTED_COLUMNS)
             enough = columns * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
+        if maximum.retuned:
+            state = replace(state, estimate=estimate.with_smoothing_of(maximum.retuned))
         state = state.with_ranks(ranks)
         unchanged = ranks == maximum.estimate.space.ranks and (order < 3 or k >= _PAIR_ROUNDS)
         k += 1
-        if unchanged or k >= rounds:
+        if unchanged or k >= rounds or (not growing and estimate.space.dimension > _LARGE):
             state = moves.reassessed(state, residuals)
             return state, yields and state.shortfall > _CLEARLY + _pooled_worth(state)
         del residuals, maximum  # They hold the largest arrays of a fit.

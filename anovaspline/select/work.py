@@ -33,7 +33,9 @@ def work_left(spent: float, n: float, columns: int) -> float:
 
 def affordable_step(left: float, last_steps: int, gaps: bool) -> float:
     """Return the work that each step may take, after a round that took so many steps."""
-    return left / (2 * min(last_steps, _LONG_ROUND) + (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD))
+    return left / (
+        2 * min(last_steps, _LONG_ROUND) + (_STEPS_AHEAD_WITH_GAPS if gaps else _STEPS_AHEAD)
+    )
 
 
 def unhurried_steps(left: float, each: float) -> float:

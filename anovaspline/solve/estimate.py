@@ -52,6 +52,8 @@ class Estimate:
     proposal
         The coefficients of a model with a small junction tree, from which Monte Carlo runs start.
         Zeros, which an exact fit keeps, are the product of the base measures.
+    caution
+        The damping of the next Newton step.
     """
 
     space: Space
@@ -105,8 +107,10 @@ class Estimate:
         return moved
 
     def with_smoothing_of(self, other: Estimate) -> Estimate:
-        """Return the estimate with the λ's and scales of another on the same space."""
-        return replace(self, smoothing=other.smoothing, scales=other.scales)
+        """Return the estimate with the λ's and scales of another, which has these terms or more."""
+        smoothing = {s: other.smoothing[s] for s in self.space.ranks}
+        scales = {s: own for s, own in other.scales.items() if s in smoothing}
+        return replace(self, smoothing=smoothing, scales=scales)
 
     def departure(self, θ: Floats) -> Floats:
         """Return some coefficients less the penalty's centre."""

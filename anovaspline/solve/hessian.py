@@ -38,11 +38,9 @@ class InverseHessian:
         self._nested: _Nested = []
         for clique in cliques:
             if not clique.tiers:
-                hessian = n * clique.covariance
-                diagonal = np.maximum(hessian.diagonal(), 0) + precision[clique.indices]
-                np.fill_diagonal(hessian, diagonal)
-                if len(diagonal) > clique.shared:
-                    self.factors.append((clique.indices, inverse_root(hessian)[clique.shared :]))
+                if len(clique.indices) > clique.shared:
+                    root = inverse_root(clique.covariance, precision[clique.indices] / n, n)
+                    self.factors.append((clique.indices, root[clique.shared :]))
             else:
                 self._nested.append((NestedRoot(clique, n, precision), 1))
                 if len((separator := NestedRoot(shared_part(clique), n, precision)).indices):

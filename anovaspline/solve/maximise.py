@@ -8,6 +8,7 @@ import numpy as np
 from anovaspline import newton
 from anovaspline.integrate.integrator import Normalizer
 from anovaspline.integrate.rules import RuleCheck
+from anovaspline.solve.caution import next_caution
 from anovaspline.solve.estimate import Estimate
 from anovaspline.solve.objective import FIRST_REACH, ROUGH, PenalisedLikelihood, penalised, tree_for
 from anovaspline.solve.problem import Maximum, Outcome, Problem, TooCostly
@@ -15,9 +16,8 @@ from anovaspline.solve.smoothing import FellnerSchall
 from anovaspline.solve.stopping import Stopping
 
 _MAX_STEPS = 200
-_DECAY, _CUT, _GAIN, _POWER = 6, 0.3, 1.0, 1
 _SMOOTHING_STEPS = 40  # Then the λ's are held, so that one that wanders cannot stop convergence.
-# A step that had to be cut will be cut again. Trying each at full length is about 20% slower.
+# A step after one that was cut very short will be cut again, so it starts at this multiple of that.
 _REGROWTH = 16
 # The many factors of grouped terms creep for dozens of steps. So they may leave this many nats for
 # each edf, which is 2% of the sampling error.
@@ -29,6 +29,7 @@ _FINE, _PRECISE = 1e-6, 1e-7
 # A full step multiplies the reach of the next by this, and one that had to be cut divides it.
 _REACH_GROWTH = 3
 _SMALL_STEP = 0.01  # Nats per row. After a larger step, it is not safe for an E-step to look ahead.
+_MOST_RESTRAINT = 0.9  # Of a step after which the λ's are updated.
 _STUCK = 1e-6  # Where no step helps, a slope under this many nats per row is rounding error.
 RULE_ERROR = 0.015  # Nats that a rule may miss during the fit. C is made exact afterwards.
 _RULE_FAILURE = 0.5  # A rule that misses this much has had mass hidden from it.
@@ -56,6 +57,7 @@ def maximise(
     """
     if isinstance(start := penalised(problem, estimate), TooCostly):
         return start
+    start = start.steadied()
     accuracy = ROUGH if tolerance > _PRECISE * problem.n else _FINE
     ascent = _Ascent(start, Stopping(tolerance, last), steps, _SMOOTHING_STEPS * tune, refining)
     newton.maximise(replace(start, accuracy=accuracy), ascent.review, steps, _REGROWTH)
@@ -88,11 +90,15 @@ class _Ascent:
             )
             gain -= _LEFT_IN_GROUPS * sum(edfs[space.slices[s]].sum() for s in space.grouped)
         self.taken += 1
-        estimate = replace(
-            end.estimate, iterations=end.estimate.iterations + 1, caution=_caution(step)
-        )
-        overdue = estimate.iterations - self.problem.patience if self.smoother.free.any() else 0
-        settled = self.stopping.hurried(overdue).is_settled(step, step.slope / 2 + gain, self.taken)
+        iterations, caution = end.estimate.iterations + 1, next_caution(step)
+        estimate = replace(end.estimate, iterations=iterations, caution=caution)
+        overdue = iterations - self.problem.patience if self.smoother.free.any() else 0
+        # Caution hides part of what remains, and leaves the edf too rough to update the λ's with.
+        restraint = start.restraint(step.direction, step.slope)
+        remaining = step.slope / 2 / (1 - restraint) + gain
+        settled = self.stopping.hurried(overdue).is_settled(step, remaining, self.taken)
+        if step.length < SHORT_STEP or restraint > _MOST_RESTRAINT:
+            tuned = start.estimate
         if settled or not step.length or self.taken == self.steps:
             converged = settled or (not step.length and step.slope < _STUCK * n)
             unconfirmed = Normalizer(end.expansion.moments.log_normalizer, np.nan)
@@ -104,10 +110,10 @@ class _Ascent:
                 step.direction,
                 converged,
                 unconfirmed,
+                retuned=tuned,
             )
             return None
-        if step.length >= SHORT_STEP:
-            estimate = estimate.with_smoothing_of(tuned)
+        estimate = estimate.with_smoothing_of(tuned)
         if self.taken < self.tuned and estimate.space.grouped:
             estimate = estimate.recentred(end.expansion.moments.mean)
         reach = end.reach * (_REACH_GROWTH if step.length == 1 else step.length)
@@ -117,7 +123,12 @@ class _Ascent:
         # likeliest after a step that had to be cut, when it is also not safe to look ahead.
         gaps, cut = start.expansion.gaps, step.length < 1
         if self.refining and (self.unchecked > _RECHECK * n or (gaps and cut)):
-            if isinstance(resolved := _resolved(following, self.checked), TooCostly):
+            resolved = _resolved(following, self.checked)
+            if isinstance(resolved, TooCostly) and self.stopping.last and self.taken < self.tuned:
+                # The smoothing that the last sound rules could bear costs less than a lost term.
+                self.tuned = 0
+                resolved = penalised(self.problem, replace(self.checked, iterations=iterations))
+            if isinstance(resolved, TooCostly):
                 self.outcome = resolved
                 return None
             self.checked, self.unchecked = resolved.estimate, 0.0
@@ -160,16 +171,6 @@ class _Ascent:
         return replace(again, accuracy=renewed.accuracy, reach=renewed.reach)
 
 
-def _caution(step: newton.Step[PenalisedLikelihood]) -> float:
-    estimate = step.start.estimate
-    if step.length == 1:
-        return estimate.caution / _DECAY
-    if not 0 < step.length < _CUT:
-        return estimate.caution
-    size = float(estimate.space.sizes @ step.direction**2)
-    return estimate.caution + _GAIN * step.slope * (1 / step.length - 1) ** _POWER / size
-
-
 def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLikelihood | TooCostly:
     """Refine the rules until each resolves its column's full conditional distributions.
 
@@ -188,9 +189,12 @@ def _resolved(objective: PenalisedLikelihood, checked: Estimate) -> PenalisedLik
         # Unless a rule failed, the check's draws are still typical and can judge the finer ones.
         errors = {} if failed else check.errors({j: estimate.sizes[j] for j in coarse})
     if not failed:
-        return objective if estimate is objective.estimate else penalised(problem, estimate)
+        if estimate is objective.estimate:
+            return objective
+        finer_fit = penalised(problem, estimate)
+        return finer_fit if isinstance(finer_fit, TooCostly) else finer_fit.steadied()
     earlier = penalised(problem, estimate.at(checked.θ).with_smoothing_of(checked))
-    return earlier if isinstance(earlier, TooCostly) else _resolved(earlier, checked)
+    return earlier if isinstance(earlier, TooCostly) else _resolved(earlier.steadied(), checked)
 
 
 def refined(estimate: Estimate, columns: Iterable[int]) -> Estimate | TooCostly:

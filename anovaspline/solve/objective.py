@@ -20,6 +20,9 @@ from anovaspline.solve.smoothing import edf
 FIRST_REACH = 10.0  # About the most by which a first step changes a grouped coefficient.
 ROUGH = 0.02  # The share of a step's gain that conjugate gradients may usually leave.
 _ROUNDING = 1e-12  # Of C.
+# θ shrinks by the second number for as long as the value rises by the first, in nats per row, for
+# each unit by which log θ falls.
+_ADRIFT, _BACKING = 2.0, 0.9
 _SLOWEST_PACE = 0.05  # A slower coefficient is all but unobserved, and not worth waiting for.
 
 
@@ -60,10 +63,10 @@ class PenalisedLikelihood(newton.Objective):
 
     @cached_property
     def _damping(self) -> Floats:
-        """The precision that a step adds to each grouped coefficient, so that none moves far.
+        """The precision that a step adds: the estimate's caution, and more for each group.
 
         Among hundreds of groups, some have next to no curvature where their rows are, and would
-        cut every step short. The damping vanishes with the gradient.
+        cut every step short. Their damping vanishes with the gradient.
         """
         space, damping = self.estimate.space, self.estimate.caution * self.estimate.space.sizes
         for s in space.grouped:
@@ -105,6 +108,25 @@ class PenalisedLikelihood(newton.Objective):
             return self.problem.n * self.expansion.information_times(v) + self._damped.precision * v
 
         return conjugate_gradients(product, self._damped.solve, self.gradient, self.accuracy)
+
+    def restraint(self, direction: Floats, slope: float) -> float:
+        """Return the share of the curvature along a Newton direction that is due to caution."""
+        estimate = self.estimate
+        if not estimate.caution or slope <= 0:
+            return 0.0
+        return min(estimate.caution * float(estimate.space.sizes @ direction**2) / slope, 1 - 1e-9)
+
+    def steadied(self) -> Self:
+        """Return the objective at a smaller θ, if a mode away from the data holds the mass here.
+
+        Finer rules or a dropped term can uncover one, and Newton's method is lost within it.
+        """
+        here = self
+        while -here.θ @ here.gradient > _ADRIFT * self.problem.n:
+            if (there := here.at(_BACKING * here.θ)).value <= here.value:
+                break
+            here = there
+        return here
 
     @cached_property
     def pace(self) -> float:

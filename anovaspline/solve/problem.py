@@ -47,6 +47,8 @@ class Maximum:
     excess
         The variance of the solver's own error in θ, over that of sampling. The posterior
         covariance allows for it, as if there were 1 + excess times fewer rows.
+    retuned
+        An estimate with the smoothing that one more step would have used.
     """
 
     estimate: Estimate
@@ -58,6 +60,7 @@ class Maximum:
     normalizer: Normalizer
     notes: tuple[str, ...] = ()
     excess: float = 0.0
+    retuned: Estimate | None = None
 
     @property
     def moments(self) -> Moments:

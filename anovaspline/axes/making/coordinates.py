@@ -1,5 +1,7 @@
 """The scale on which a column's splines are laid out, and the range over which they vary."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from anovaspline.arrays import Floats
@@ -30,9 +32,11 @@ _TRIM = 1e-3
 _PAD = 0.06
 
 
-def _normality(scale: Scale, y: Floats) -> float:
-    """Return the mean log-likelihood of y, up to a constant, if it is Gaussian on this scale."""
-    return float(scale.log_slope(y).mean() - np.log(scale.unit * scale.forward(y).std()))
+def _normalities(scales: Sequence[Scale], y: Floats) -> Floats:
+    """Return the mean log-likelihood of y, up to a constant, if it is Gaussian on each scale."""
+    log_slopes = np.array([scale.log_slope(y) for scale in scales]).mean(axis=1)
+    spreads = np.array([scale.forward(y) for scale in scales]).std(axis=1)
+    return log_slopes - np.log(spreads * [scale.unit for scale in scales])
 
 
 def choose_scale(name: str, tally: Tally, transform: str | None) -> Scale:
@@ -58,13 +62,13 @@ def choose_scale(name: str, tally: Tally, transform: str | None) -> Scale:
     bent = [Scale(median, spread * b, bent=True) for b in _UNITS]
     for δ in spread * _OFFSETS:
         bent += [Scale(float(y[0] - δ), δ / 2, True), Scale(float(y[-1] + δ), δ / 2, True)]
-    best = max(bent, key=lambda scale: _normality(scale, y))
+    gains = _normalities(bent, y) - _normalities([identity], y)
+    best, gain = bent[gains.argmax()], gains.max()
     # A column that is far from Gaussian because it has clusters gains little by bending.
     # The divergence that remains is a Gaussian's entropy less the column's, found from 20 gaps.
     gaps = np.diff(best.forward(tally.quantile(*np.linspace(0.01, 0.99, 21))))
     entropy = np.log(np.maximum(20 * gaps / best.forward(y).std(), 1e-3)).mean()
     remaining = np.log(2 * np.pi * np.e) / 2 - _TRIMMED_ENTROPY - entropy
-    gain = _normality(best, y) - _normality(identity, y)
     worth = gain > max(_PRICE_OF_BENDING + 1 / tally.n, _SHARE_EXPLAINED * (gain + remaining))
     return best if worth or transform == "asinh" else identity
 

@@ -56,12 +56,17 @@ def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Co
 def _recur(tally: Tally, precision: Precision) -> bool:
     """Tell whether far more rows repeat a value than would if they were only rounded."""
     rows, tied = tally.counts.sum(), np.count_nonzero(tally.counts > 1)
-    if rows - len(tally.values) < _RECURRING_SHARE * rows or not _FEWEST_REPEATS <= tied <= _MOST_REPEATS:
+    if (
+        rows - len(tally.values) < _RECURRING_SHARE * rows
+        or not _FEWEST_REPEATS <= tied <= _MOST_REPEATS
+    ):
         return False
     # A smooth sample as large as this one, which is then rounded as this one was.
     rng, knots = np.random.default_rng(0), np.linspace(0, 1, int(np.sqrt(len(tally.values))) + 2)
     smooth = np.interp(rng.random(int(min(rows, SAMPLE_ROWS))), knots, tally.quantile(*knots))
-    return len(tally.values) < (1 - _RECURRING_SHARE) * len(np.unique(precision.applied(smooth, rng)))
+    return len(tally.values) < (1 - _RECURRING_SHARE) * len(
+        np.unique(precision.applied(smooth, rng))
+    )
 
 
 def _repeats(tally: Tally, axis: Axis, codec: Codec) -> Repeats:
@@ -70,7 +75,9 @@ def _repeats(tally: Tally, axis: Axis, codec: Codec) -> Repeats:
     ends = np.r_[tied[:-1] | tied[1:], True]
     cuts = axis.diffuse_quantile(np.cumsum(tally.weights)[ends][:-1] / tally.n)
     shares = tied * (1 - once / max(once + 2 * twice, 1) / tally.counts)
-    return Repeats(np.where(tied, tally.values, np.nan)[ends], codec.on_the_clock(cuts), shares[ends])
+    return Repeats(
+        np.where(tied, tally.values, np.nan)[ends], codec.on_the_clock(cuts), shares[ends]
+    )
 
 
 def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:

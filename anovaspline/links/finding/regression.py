@@ -11,7 +11,6 @@ from anovaspline.links.finding.vectors import (
     add_multiple,
     inner,
     inverse_gram_root,
-    row_inners,
     weighted_inner,
 )
 
@@ -79,50 +78,60 @@ def regress(
     rows = np.isfinite(X).all(axis=0) & np.isfinite(y)
     if rows.sum() < max(len(X) + 1 + _SPARE_ROWS, 2 * len(X)):
         return None
-    u = w if start is None else start
-    if rows.all():
-        return Regression(rows, *_student_fit(np.ascontiguousarray(X), y, w, u, rounds))
+    X, y, own = X.compress(rows, axis=1), y[rows], w[rows]
+    u, design = own.copy() if start is None else start[rows], np.ones((len(X) + 1, len(y)))
+    level, unstandardise = own @ y / own.sum(), np.identity(len(design))
+    _standardise(X, own, design, unstandardise)
+    β, r = np.zeros(len(design)), y - level
+    least_scale = _NOISE * (math.sqrt(r**2 @ own / own.sum()) + 1e-3 * abs(level)) + 1e-300
+    W, scale = _student_em(design, own, rounds, least_scale, β, r, u)
+    β, root = unstandardise @ β, scale * unstandardise @ W.T
+    β[0] += level
     residuals, weights = np.zeros((2, len(rows)))
-    β, covariance, residuals[rows], weights[rows], scale = _student_fit(
-        X.compress(rows, axis=1), y[rows], w[rows], u[rows], rounds
-    )
-    return Regression(rows, β, covariance, residuals, weights, scale)
+    residuals[rows], weights[rows] = r, u
+    return Regression(rows, β, root @ root.T, residuals, weights, scale)
 
 
 @compiled
-def _student_fit(
-    X: Floats, y: Floats, w: Floats, u: Floats, rounds: int
-) -> tuple[Floats, Floats, Floats, Floats, float]:
-    """Return a `Regression`'s fields for complete rows, from EM that starts at the weights u."""
-    k, total, u = len(X) + 1, w.sum(), u.copy()
-    level, design, unstandardise = inner(w, y) / total, np.ones((k, len(y))), np.eye(k)
-    for a in range(1, k):
-        centre = inner(w, X[a - 1]) / total
-        for i in range(len(y)):
-            design[a, i] = X[a - 1, i] - centre
-        unit = math.sqrt(weighted_inner(design[a], design[a], w) / total) or 1.0
-        design[a] /= unit
+def _standardise(X: Floats, w: Floats, design: Floats, unstandardise: Floats) -> None:
+    """Fill the design below its row of ones, and the map from its coefficients to those of X."""
+    total = inner(w, design[0])
+    for a in range(1, len(design)):
+        centre, x = inner(w, X[a - 1]) / total, design[a]
+        for i in range(len(x)):
+            x[i] = X[a - 1, i] - centre
+        unit = math.sqrt(weighted_inner(x, x, w) / total) or 1.0
+        for i in range(len(x)):
+            x[i] *= 1 / unit
         unstandardise[a, a], unstandardise[0, a] = 1 / unit, -centre / unit
-    β, r, scale = np.zeros(k), y - level, math.inf
-    least_scale = _NOISE * (math.sqrt(weighted_inner(r, r, w) / total) + 1e-3 * abs(level)) + 1e-300
+
+
+@compiled
+def _student_em(
+    design: Floats, w: Floats, rounds: int, least_scale: float, β: Floats, r: Floats, u: Floats
+) -> tuple[Floats, float]:
+    """Improve β, its residuals r and the weights u in place. Return W and the errors' scale.
+
+    WᵀW is the inverse of the design's Gram matrix under the last weights.
+    """
+    scale, pulls, step = math.inf, np.zeros(len(β)), np.zeros(len(β))
     for done in range(rounds + 1):
-        W = inverse_gram_root(design, u, _RIDGE * u.sum())
+        total = inner(u, design[0])
+        W = inverse_gram_root(design, u, _RIDGE * total)
         for _ in range(2):  # The second pass refines the solution to the precision of the data.
-            pulls = np.array([weighted_inner(x, r, u) for x in design])
-            for row in W:
-                add_multiple(β, inner(row, pulls), row)
-            r = y - level
-            for a in range(k):
-                add_multiple(r, -β[a], design[a])
-        before, scale = scale, max(math.sqrt(weighted_inner(r, r, u) / u.sum()), least_scale)
+            for a in range(len(β)):
+                pulls[a], step[a] = weighted_inner(design[a], r, u), 0.0
+            for a in range(len(β)):
+                add_multiple(step, inner(W[a], pulls), W[a])
+            for a in range(len(β)):
+                β[a] += step[a]
+                add_multiple(r, -step[a], design[a])
+        before, scale = scale, max(math.sqrt(weighted_inner(r, r, u) / total), least_scale)
         if done == rounds or abs(scale - before) < _SETTLED * scale:
             break
         for i in range(len(u)):
             u[i] = w[i] * (DEGREES + 1) / (DEGREES + (r[i] / scale) ** 2)
-    β = np.array([inner(row, β) for row in unstandardise])
-    β[0] += level
-    root = row_inners(unstandardise, W)
-    return β, scale**2 * row_inners(root, root), r, u, scale
+    return W, scale
 
 
 def rounded(fit: Regression, errors: float, relative: float, units: Floats | None = None) -> Floats:

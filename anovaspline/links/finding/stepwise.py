@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints, compiled
+from anovaspline.arrays import Bools, Floats, compiled
 from anovaspline.links.finding.regression import Regression, regress
 from anovaspline.links.finding.vectors import add_multiple, weighted_inner
 
@@ -85,11 +85,11 @@ class Regressors:
 
     def _promise(self, fit: Regression, chosen: Sequence[int]) -> Floats:
         """Return −(n/2) log(1 − ρ²) for each candidate, where ρ is its partial correlation."""
-        u, r = fit.weights, fit.residuals
+        u, r, Q = fit.weights, fit.residuals, np.ones((len(chosen) + 1, len(self.w)))
+        Q[1:] = self.Z[list(chosen)]
+        _orthonormalise(Q, u)
         whole = self.squares @ u
-        own = whole - np.square(self.Z @ _orthonormal(self.Z, np.array(chosen, int), u).T).sum(
-            axis=1
-        )
+        own = whole - np.square(self.Z @ (Q * u).T).sum(axis=1)
         left = u @ r**2 if self.complete else self.seen @ (u * r**2)
         squared = (self.Z @ (u * r)) ** 2 / (np.maximum(own, 1e-14 * whole) * left + 1e-300)
         counts = fit.n if self.complete else (self.seen & fit.rows).sum(axis=1)
@@ -97,16 +97,14 @@ class Regressors:
 
 
 @compiled
-def _orthonormal(Z: Floats, chosen: Ints, u: Floats) -> Floats:
-    """Return u times a basis of the constant and the `chosen` rows of Z, orthonormal under u."""
-    Q = np.ones((len(chosen) + 1, len(u)))
+def _orthonormalise(Q: Floats, u: Floats) -> None:
+    """Make the rows of Q orthonormal under the weights u, in place, by Gram and Schmidt's method."""
     for a in range(len(Q)):
-        if a:
-            Q[a] = Z[chosen[a - 1]]
         for b in range(a):
             add_multiple(Q[a], -weighted_inner(Q[a], Q[b], u), Q[b])
-        Q[a] *= 1 / math.sqrt(weighted_inner(Q[a], Q[a], u) + 1e-300)
-    return Q * u
+        factor = 1 / math.sqrt(weighted_inner(Q[a], Q[a], u) + 1e-300)
+        for i in range(len(u)):
+            Q[a, i] *= factor
 
 
 def _price(n: int, rivals: int) -> float:

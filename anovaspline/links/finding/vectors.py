@@ -34,16 +34,6 @@ def add_multiple(out: Floats, factor: float, x: Floats) -> None:
 
 
 @compiled
-def row_inners(A: Floats, B: Floats) -> Floats:
-    """Return A Bᵀ."""
-    product = np.empty((len(A), len(B)))
-    for a in range(len(A)):
-        for b in range(len(B)):
-            product[a, b] = inner(A[a], B[b])
-    return product
-
-
-@compiled
 def inverse_gram_root(X: Floats, w: Floats, ridge: float) -> Floats:
     """Return the lower triangular W with WᵀW = (X diag(w) Xᵀ + ridge · I)⁻¹."""
     gram = np.zeros((1, len(X), len(X)))

@@ -44,6 +44,7 @@ _RETUNING = 0.003  # New λ's that gain fewer nats per row are not worth new fac
 _NOISE = 0.01  # Nats per row that a step's noise would cost, if the sweeps were independent.
 _DRAWS_PER_ROW, _MOST_DRAWS = 2, 1 << 18  # They keep a step's noise below that of sampling.
 _ITERATIONS, _NOISE_ITERATIONS = 30, 12  # Of conjugate gradients: for a step, and for its noise.
+_HASTE = 1.3  # The tolerance grows so much in each step, since the later ones gain least.
 _CUTS = 4  # A step that fails so often is given up, and the next is more cautious.
 # A fit is spoilt if its C is in doubt by so many nats, or if it is so much worse than its proposal.
 # It then keeps this share of its distance from the proposal, at most so many times over.
@@ -131,6 +132,7 @@ class Ascent:
             self._arrive(step.end.expansion)
             if self.remaining < tolerance + n * here.particles.error:  # No run could show less.
                 break
+            tolerance *= _HASTE
             caution = max(caution / (2 if step.length == 1 else max(step.length, 0.1)), 1)
             if not step.length:  # The trials may have found a mode that this run had missed.
                 self._run(self.integrator.afresh(_PARTICLES))
