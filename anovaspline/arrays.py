@@ -18,6 +18,7 @@ type Floats = NDArray[Any]
 type Ints = NDArray[Any]
 type Bools = NDArray[np.bool_]
 
+_SMALLEST = float(np.finfo(float).tiny)
 BLOCK_ROWS = 1 << 14  # The runs of this many rows stay in the processor's cache.
 
 
@@ -43,6 +44,31 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 def compiled_finite[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop that meets finite numbers only, whose maxima can then be vectorised."""
     return _compile(function, True)
+
+
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """Copy a loop into each compiled one that calls it, where constant arguments can unroll it."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
+@compiled
+def logarithm(x: float) -> float:
+    """Return log x. Unlike the C library's it is vectorised, which makes a loop four times faster.
+
+    With x = 2ᵉ m and m within √2 of 1, log m is the series of 2 atanh z in z = (m − 1) / (m + 1).
+    A number too small for full precision counts as 0.
+    """
+    bits = np.float64(x).view(np.uint64)
+    exponent = (bits + np.uint64(0x00095F619980C433)) >> np.uint64(52)  # That adds 1 from m = √2.
+    m = np.uint64(bits + ((np.uint64(1023) - exponent) << np.uint64(52))).view(np.float64)
+    z = (m - 1) / (m + 1)
+    s = z * z
+    series = 1 / 11 + s * (1 / 13 + s * (1 / 15 + s * (1 / 17 + s * (1 / 19))))
+    series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * series))))
+    value = np.int32(np.int32(exponent) - np.int32(1023)) * math.log(2) + 2 * z * series
+    if _SMALLEST <= x < np.inf:
+        return value
+    return x if x > 1 else -np.inf if x >= 0 else np.nan
 
 
 @compiled

@@ -120,12 +120,14 @@ def choose(odds: Floats, totals: Floats, cells: Ints, uniforms: Floats) -> Ints:
     """Return a node for each of the `cells`, drawn in proportion to its row of `odds`."""
     nodes = np.zeros(len(cells), dtype=np.int64)
     for k in range(len(cells)):
-        c, q = _U(cells[k]), 0
-        rest = uniforms[k] * totals[c] - odds[c, 0]
-        while rest > 0 and q < odds.shape[1] - 1:
-            q += 1
-            rest -= odds[c, _U(q)]
-        nodes[k] = q
+        c, passed = _U(cells[k]), 0
+        rest = uniforms[k] * totals[c]
+        for q in range(
+            odds.shape[1] - 1
+        ):  # Stopping early would be a branch that none can predict.
+            rest -= odds[c, q]
+            passed += rest > 0
+        nodes[k] = passed
     return nodes
 
 

@@ -18,7 +18,7 @@ from typing import Self
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints, sparse_rows
+from anovaspline.arrays import Bools, Floats, Ints, compiled, sparse_rows
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis
 from anovaspline.axes.scales import Scale
@@ -30,6 +30,22 @@ _CENTRING_RANK = 8  # Any constant would do for identifiability, so a coarse rul
 type Features = tuple[
     Floats, Floats
 ]  # F and G: the two eigenbases at some points, (points, functions).
+
+
+@compiled
+def atom_indices(y: Floats, atoms: Floats, tolerances: Floats) -> Ints:
+    """Return the position of each value among one or more increasing atoms, or −1."""
+    index, span = np.zeros(len(y), dtype=np.int64), len(atoms)
+    while span > 1:
+        half = span // 2
+        for i in range(len(y)):
+            k = np.uint64(index[i] + half - 1)
+            index[i] += half * (atoms[k] + tolerances[k] < y[i])
+        span -= half
+    for i in range(len(y)):
+        k = np.uint64(index[i])
+        index[i] = index[i] if abs(y[i] - atoms[k]) <= tolerances[k] else -1
+    return index
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +109,12 @@ class Axis(ABC):
         """Return the position of each value among the atoms, or −1."""
         if not len(self.atoms):
             return np.full(len(y), -1)
-        tolerance = tie_tolerance(self.atoms)
-        index = np.minimum(np.searchsorted(self.atoms + tolerance, y), len(self.atoms) - 1)
-        return np.where(np.abs(y - self.atoms[index]) <= tolerance[index], index, -1)
+        return atom_indices(np.ascontiguousarray(y, float), self.atoms, self.atom_tolerances)
+
+    @cached_property
+    def atom_tolerances(self) -> Floats:
+        """How far a value may be from each atom, and still be that atom."""
+        return tie_tolerance(self.atoms)
 
     def is_point_mass(self, y: Floats) -> Bools:
         """Tell at which values `log_base` is a log probability."""

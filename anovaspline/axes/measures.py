@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Floats, any_outside, gauss_legendre
-from anovaspline.axes.scales import Scale
+from anovaspline.arrays import Floats, any_outside, compiled, gauss_legendre
+from anovaspline.axes.scales import Scale, forward, log_slope
 from anovaspline.bases.polynomials import evaluate_pieces
 
 LIGHT_INDEX = 5.0  # The tail index that keeps four moments finite.
@@ -147,6 +147,19 @@ def _mass_up_to(y: Floats, edges: Floats, cumulative: Floats, near: Tail, far: T
     return np.where(y < edges[0], before, np.where(y > edges[-1], after, inside))
 
 
+@compiled
+def log_body(y: Floats, numbers: Floats, breaks: Floats, polynomials: Floats) -> Floats:
+    """Return the log density of a `Smooth` measure, which is right only between its ends."""
+    lower, upper, centre, unit, bent, power = numbers
+    t = forward(y, lower, upper, centre, unit, bent > 0)
+    values = evaluate_pieces(breaks, polynomials, t)[1].reshape(len(y))
+    if bent:
+        slopes = log_slope(y, centre, unit, power)
+        for i in range(len(y)):
+            values[i] += slopes[i]
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class Smooth(Measure):
     """log m(y) = g(t) + power · log(unit · dt/dy) on [`lower`, `upper`], where t = `scale`(y).
@@ -190,11 +203,14 @@ class Smooth(Measure):
         shifted[:, 0] -= np.log(total)
         return cls(left, right, *ends, scale, power, breaks, shifted)
 
+    @cached_property
+    def numbers(self) -> Floats:
+        """Its ends, its scale and its power, as `log_body` takes them."""
+        scale = self.scale
+        return np.array([self.lower, self.upper, scale.centre, scale.unit, scale.bent, self.power])
+
     def log_density(self, y: Floats) -> Floats:
-        t = self.scale.forward(y, self.lower, self.upper)
-        values = evaluate_pieces(self.breaks, self.polynomials, t)[1][:, 0]
-        if self.scale.bent:
-            values += self.scale.log_slope(y, self.power)
+        values = log_body(y, self.numbers, self.breaks, self.polynomials)
         if any_outside(y, self.lower, self.upper):
             low, high = y < self.lower, y > self.upper
             values[low] = self.left.log_density(self.lower - y[low])

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints
+from anovaspline.arrays import Bools, Floats, Ints, compiled
 from anovaspline.axes.axis import MAX_NODES, Axis, Nodes
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis, spline_eigenbases, starting_order, with_atoms
@@ -19,6 +19,17 @@ from anovaspline.bases.basis import checked_runs, dense, design_matrix
 _COORDINATE_CELLS = 768  # The measure is cut this finely along u before Gauss rules are drawn.
 _FEWEST_NODES = 10
 _MAX_ORDER = 768  # Nodes on one piece of a stated partition.
+
+
+@compiled
+def indicate_atoms(index: Ints, atoms: int, size: int, first: Ints, values: Floats) -> None:
+    """Replace the run at each atom by the last one that holds its indicator."""
+    for i in range(len(index)):
+        if index[i] >= 0:
+            function = size - atoms + index[i]
+            first[i] = min(function, size - values.shape[1])
+            for w in range(values.shape[1]):
+                values[i, w] = first[i] + w == function
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,13 +99,8 @@ class SplineAxis(Axis):
     def runs(self, y: Floats) -> tuple[Ints, Floats]:
         first, values = self._diffuse_runs(self.position(y))
         if len(self.atoms):
-            # At an atom, the run is the last that holds its indicator.
-            index, width = self.atom_index(y), values.shape[1]
-            function = self.size - len(self.atoms) + index
-            start = np.minimum(function, self.size - width)
-            indicator = (function - start)[:, None] == np.arange(width)
-            first = np.where(index >= 0, start, first)
-            values = np.where(index[:, None] >= 0, indicator, values)
+            first, values = first.copy(), values.copy()  # A plugin may keep its own.
+            indicate_atoms(self.atom_index(y), len(self.atoms), self.size, first, values)
         return first, values
 
     def starting_rank(self, order: int, wanted: int) -> int:

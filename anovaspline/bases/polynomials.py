@@ -7,11 +7,57 @@ from numbers import Integral
 import numpy as np
 from scipy.special import binom
 
-from anovaspline.arrays import Floats, Ints, compiled
+from anovaspline.arrays import Floats, Ints, compiled, inlined
 from anovaspline.bases.basis import Basis
 from anovaspline.errors import DataError
 
+_POINTS_PER_BIN = 8  # The table of bins then costs little beside the points themselves.
 MAX_DEGREE = 9  # Below the 12 points from which `derivatives` differentiates a piece.
+
+
+@compiled
+def _pieces_at(breaks: Floats, x: Floats) -> Ints:
+    """Return the piece that holds each x, or else the nearest.
+
+    A table of equal bins gives each point the first piece that it may be in. All the points then
+    take each halving of the rest of the search together, so that no branch depends on the data.
+    """
+    last, bins = len(breaks) - 2, len(x) // _POINTS_PER_BIN + 1
+    rate, before = bins / (breaks[-1] - breaks[0] + 1e-300), np.zeros(bins + 1, dtype=np.int64)
+    for k in range(1, last + 1):
+        before[_bin(breaks[k], breaks[0], rate, bins) + np.uint64(1)] += 1
+    span, piece = 1, np.empty(len(x), dtype=np.int64)
+    for b in range(bins):
+        span = max(span, before[b + 1] + 1)
+        before[b + 1] += before[b]
+    for i in range(len(x)):
+        piece[i] = before[_bin(x[i], breaks[0], rate, bins)]
+    while span > 1:
+        half = span // 2
+        for i in range(len(x)):
+            ahead = min(piece[i] + half, last)
+            piece[i] = ahead if breaks[np.uint64(ahead)] <= x[i] else piece[i]
+        span -= half
+    return piece
+
+
+@compiled
+def _bin(x: float, start: float, rate: float, bins: int) -> np.uint64:
+    place = (x - start) * rate
+    return np.uint64(np.int32(min(place, bins - 1.0) if place > 0 else 0.0))
+
+
+@inlined
+def _horner(
+    polynomials: Floats, piece: Ints, s: Floats, values: Floats, powers: int, width: int
+) -> None:
+    for i in range(len(s)):
+        p, at = np.uint64(piece[i]), s[i]
+        for k in range(width):
+            total = polynomials[p, powers - 1, k]
+            for r in range(1, powers):
+                total = total * at + polynomials[p, np.uint64(powers - 1 - r), k]
+            values[i, k] = total
 
 
 @compiled
@@ -20,29 +66,19 @@ def evaluate_pieces(breaks: Floats, polynomials: Floats, x: Floats) -> tuple[Int
 
     Pieces are closed on the left. Returns the piece (n,) and the values (n, width).
     """
-    pieces, powers, width = polynomials.shape
-    piece = np.zeros(len(x), dtype=np.int64)
-    # All points take each halving of the search together, so that no branch depends on the data.
-    span = pieces
-    while span > 1:
-        half = span // 2
-        for i in range(len(x)):
-            piece[i] += half * (breaks[np.uint64(piece[i] + half)] <= x[i])
-        span -= half
+    _, powers, width = polynomials.shape
+    piece = _pieces_at(breaks, x)
     values = np.empty((len(x), width))
+    s = np.empty(len(x))
     for i in range(len(x)):
         p = np.uint64(piece[i])
-        s = (x[i] - breaks[p]) / (breaks[p + np.uint64(1)] - breaks[p])
-        if powers == 4:  # Unrolled for cubics, the default.
-            for k in range(width):
-                high = polynomials[p, 2, k] + s * polynomials[p, 3, k]
-                values[i, k] = polynomials[p, 0, k] + s * (polynomials[p, 1, k] + s * high)
-        else:
-            for k in range(width):
-                total = 0.0
-                for r in range(powers - 1, -1, -1):
-                    total = total * s + polynomials[p, r, k]
-                values[i, k] = total
+        s[i] = (x[i] - breaks[p]) / (breaks[p + np.uint64(1)] - breaks[p])
+    if powers == 4 and width == 1:  # The defaults have loops of known length, which are unrolled.
+        _horner(polynomials, piece, s, values, 4, 1)
+    elif powers == 4 and width == 4:
+        _horner(polynomials, piece, s, values, 4, 4)
+    else:
+        _horner(polynomials, piece, s, values, powers, width)
     return piece, values
 
 

@@ -6,20 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from anovaspline.arrays import Bools, Floats, Ints, blocks
+from anovaspline.arrays import Floats, Ints, blocks
+from anovaspline.axes.stack import AxisStack
 from anovaspline.data.observations import Observations
 from anovaspline.integrate.exact.integrals import Integrals
 from anovaspline.integrate.exact.integrator import MAX_CELLS, Exact
 from anovaspline.integrate.exact.tree import Scope
 from anovaspline.integrate.field import Evidence, Field
 from anovaspline.integrate.monte_carlo import marginals
-from anovaspline.space.design import Design, Subset
+from anovaspline.space.design import Subset, TermSum, merged
 from anovaspline.space.space import Space
 from anovaspline.threads import in_threads
 
 _TOLERANCE = 5e-4  # Nats between a row's last two rules, the finer of which is used.
 _ROW_CELLS = 1 << 24  # A tree larger than this is refined only once.
 _REFINEMENTS = 8  # A rule is then six times finer than the fit's.
+_PRODUCT_ROWS = 4096  # Every column's runs at so many rows stay in the processor's cache.
 _ANNEALED_ROWS = 32  # Rows that share one run's overhead.
 
 
@@ -66,9 +68,9 @@ class Integrand:
         """Return the log integral over each row's other cells, or NaN if one of those is given."""
         y = rows.values
         if not np.isnan(y).any():
-            return self._log_product(y)
+            return self._log_product(y, self._terms_of_complete_rows)
         unknown, given = np.isnan(y), [j for j in range(len(y)) if j not in self.sizes]
-        values = self._log_product(y, unknown)
+        values = self._log_product(y, self._terms)
         values[unknown[given].any(axis=0)] = np.nan
         values[nothing := unknown.all(axis=0) & (not given)] = self.log_normalizer
         # Given the exact cells, each connected set of the others is independent of the rest. Many
@@ -86,30 +88,27 @@ class Integrand:
             values[group] += self._log_sums(y[:, group], piece)
         return values
 
-    def _log_product(self, y: Floats, unknown: Bools | None = None) -> Floats:
-        """Return the log of the base measures and the terms that touch no `unknown` cell."""
+    @cached_property
+    def _stack(self) -> AxisStack:
+        return AxisStack(self.space.axes, self.sizes)
+
+    @cached_property
+    def _terms(self) -> TermSum:
+        return TermSum(self.space.axes, self.tensors)
+
+    @cached_property
+    def _terms_of_complete_rows(self) -> TermSum:
+        return TermSum(self.space.axes, merged(self.tensors, self._stack.summing_to_one))
+
+    def _log_product(self, y: Floats, terms: TermSum) -> Floats:
+        """Return the log of the base measures and the terms that touch no unknown cell."""
 
         def block(rows: slice) -> Floats:
-            own, total = y[:, rows], np.zeros(rows.stop - rows.start)
-            lacking = (
-                {} if unknown is None else {j: u for j, u in enumerate(unknown[:, rows]) if u.any()}
-            )
-            design = Design(self.space.axes, np.where(np.isnan(own), 0, own) if lacking else own)
-            for j, axis in enumerate(self.space.axes):
-                exact = ~lacking[j] if j in lacking else slice(None)
-                if j not in self.sizes:
-                    total[~axis.can_be_given(own[j])] = -np.inf
-                else:
-                    total[exact] += axis.log_base(own[j, exact])
-            for s, tensor in self.tensors.items():
-                if lacking.keys().isdisjoint(s):
-                    design.gather(s, tensor, total)
-                elif not (skipped := np.any([lacking[j] for j in s if j in lacking], axis=0)).all():
-                    design.gather(s, tensor, term := np.zeros(len(total)))
-                    total += np.where(skipped, 0, term)
+            total, runs = self._stack.at(y[:, rows])
+            terms.add(y[:, rows], runs, total)
             return total
 
-        return np.concatenate([np.empty(0), *in_threads(block, blocks(y.shape[1]))])
+        return np.concatenate([np.empty(0), *in_threads(block, blocks(y.shape[1], _PRODUCT_ROWS))])
 
     def field(self, y: Floats, sizes: Mapping[int, int]) -> Field:
         """Return the field over the columns of `sizes`, with the rows' others as evidence."""

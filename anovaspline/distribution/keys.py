@@ -1,4 +1,4 @@
-"""The density of rows that lack a key but have cells that follow from it, as a sum over the keys."""
+"""The density of rows that lack a key but have cells that follow from it: a sum over the keys."""
 
 import numpy as np
 from scipy.special import logsumexp
@@ -25,7 +25,8 @@ def summed_over_keys(inner: Distribution, links: Links, key: int, y: Floats) -> 
     for rows in blocks(len(sums), _COPIES // len(keys) + 1):
         copies = y[:, rows].repeat(len(keys), axis=1)
         copies[key] = np.tile(keys, rows.stop - rows.start)
-        z, factors = links.inner(copies), links.log_factor(copies)
+        z, each = links.inward(copies)
+        factors = each.sum(axis=0)
         suits = factors.copy()
         for j in links.keyed[key]:
             known = ~np.isnan(z[j])

@@ -19,10 +19,11 @@ from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
 from anovaspline.distribution.keys import stranded_by_key, summed_over_keys
 from anovaspline.distribution.stranded import MOST_COPIES, Completed, Completer
-from anovaspline.links.link import CELLS, Lookup, Relation, Rule, Trend
+from anovaspline.links.link import CELLS, Lookup, Relation, Rule
 from anovaspline.links.recording import passes_an_end, recorded
 from anovaspline.links.solving import is_whole
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Trend
 
 _COPIES_PER_DRAW = 8  # Effective copies for each draw, so that few of the draws are the same copy.
 # Effective copies: for the means of all rows together, and at the least and the most for each.
@@ -33,6 +34,7 @@ _BROKEN = 100.0  # Nats, which is more than the rows that keep the rules ever di
 _STRANDED_DRAWS = (
     4000  # For a mean over stranded rows, each of which takes a hundred copies or more.
 )
+_FACTOR_DRAWS = 16_384  # For the mean of the log factors, to about 1% of their spread.
 _CENSORED_COPIES = 32  # Each gives an interval's probability exactly, so few are needed.
 
 
@@ -172,9 +174,10 @@ class Linked(Distribution):
         y, emptied = self.links.without_unseen_keys(rows.values)
         # A given key that was deduced would be conditioned on, and so would lose its probability.
         y = self.links.deduced(y, self.modelled)
-        values = self.inner.log_integral(Observations(self.links.inner(y)))
+        z, factors = self.links.inward(y)
+        values = self.inner.log_integral(Observations(z))
         values[np.isinf(y).any(axis=0)] = -np.inf
-        values += np.where(values > -np.inf, self.links.log_factor(y), 0)
+        values += np.where(values > -np.inf, factors.sum(axis=0), 0)
         if not np.isnan(y).any():
             return values
         unseen = np.zeros(len(values))
@@ -356,6 +359,7 @@ class Linked(Distribution):
         if links.stranded(row.values).any() or not closed <= {*columns, *links.hidden_labels}:
             return super().entropy(row, columns)
         inner = sorted(closed.difference(link.column for link in links.links if link.is_exact))
-        factors = links.log_factors(self.draws(row))
-        mean_log_factor = sum(factors[j].mean() for j in closed if j in factors)
+        mean_log_factor = (
+            links.inward(self.draws(row, _FACTOR_DRAWS))[1][sorted(closed)].mean(axis=1).sum()
+        )
         return self.inner.entropy(self._inward(row), inner) - float(mean_log_factor)

@@ -21,6 +21,7 @@ from anovaspline.solve.estimate import Estimate
 _CELLS, _CELLS_PER_ROW = 8e6, 5e5
 _AVERAGED_CELLS = 2000  # For each draw, where there is no tree.
 _ENTROPY_DRAWS = 16_384  # Its error is then about 1% of the spread of log f.
+_FEW = 5  # Up to so many columns, each can have a marginal of its own, on finer cells.
 _MOST_KEPT = 5  # A joint table of more columns than this is too coarse to be of use.
 
 
@@ -118,9 +119,13 @@ class LogSpline(Distribution):
         return total
 
     def entropy(self, row: Observations, columns: Sequence[int]) -> float:
-        """Without a tree, one set of draws serves for all the columns."""
-        if len(columns) < len(row.unknown) or self._tree(row):
+        """One tree, or else one set of draws, serves for all of many columns."""
+        if len(columns) < len(row.unknown) or (len(columns) <= _FEW and self._tree(row)):
             return super().entropy(row, columns)
+        if self._tree(row):
+            each = marginal.all_marginals(self.integrand, row).items()
+            bases = (m.probabilities[0] @ self.axes[j].log_base(m.cells.points) for j, m in each)
+            return -self.divergence(row, columns) - float(sum(bases))
         rows = Observations(self.draws(row, _ENTROPY_DRAWS))
         return float(self.log_integral(row)[0] - self.log_integral(rows).mean())
 

@@ -89,14 +89,17 @@ def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floa
     return Interpolation(axis, u).at(np.nan_to_num(values, neginf=0).T, points).T
 
 
-def sketched_marginals(integrand: Integrand) -> list[Marginal]:
-    """Return every column's marginal, well enough to draw, from one joint tree or set of draws."""
-    nothing, marginals = Observations.empty(len(integrand.sizes)), []
-    if (sizes := integrand.finest(nothing.unknown, _SKETCH_CELLS)) is None:
+def all_marginals(integrand: Integrand, row: Observations) -> dict[int, Marginal]:
+    """Return each empty cell's marginal from one joint tree to draw or to average.
+
+    Where there is no tree it comes from one set of draws, and the row must be wholly empty.
+    """
+    marginals = {}
+    if (sizes := integrand.finest(row.unknown, _SKETCH_CELLS)) is None:
         averaged = ((j, *integrand.averaged([j], _SKETCH_NODES)) for j in integrand.sizes)
         on_nodes = [(j, field.rules[j], p) for j, field, p in averaged]
     else:
-        exact = Exact(integrand.field(nothing.values, sizes), np.inf)
+        exact = Exact(integrand.field(row.values, sizes), np.inf)
         flat = exact.moments(integrand.θ).calibration.marginals
         on_nodes = [(j, rule, flat[exact.tree.slots[j,]]) for j, rule in exact.field.rules.items()]
     for j, rule, probabilities in on_nodes:
@@ -109,5 +112,5 @@ def sketched_marginals(integrand: Integrand) -> list[Marginal]:
         if diffuse:
             u = axis.position(cells.points[~cells.is_atom])
             ratios[~cells.is_atom] = np.interp(u, rule.positions, at_nodes[:diffuse])
-        marginals.append(Marginal(cells, normalise((ratios + np.log(cells.masses))[None])[0]))
+        marginals[j] = Marginal(cells, normalise((ratios + np.log(cells.masses))[None])[0])
     return marginals

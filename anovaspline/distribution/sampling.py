@@ -5,7 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anovaspline.arrays import BLOCK_ROWS, Floats, Ints, blocks, compiled, take_rows
+from anovaspline.arrays import (
+    BLOCK_ROWS,
+    Floats,
+    Ints,
+    blocks,
+    compiled,
+    inlined,
+    logarithm,
+    take_rows,
+)
 from anovaspline.axes.axis import QuadratureRule
 from anovaspline.axes.cells import LEAST, MOST
 from anovaspline.data.observations import Observations
@@ -68,7 +77,8 @@ def draw(
             else:
                 nodes = marginals.draw(field, integrand.θ, integrand.proposal, repeats, rng)
             places = (rows[part, None] * repeats + np.arange(repeats)).ravel()
-            drawn[np.ix_(missing, places)] = _off_the_grid(integrand, field, nodes, rng)
+            for j, values in zip(missing, _off_the_grid(integrand, field, nodes, rng), strict=True):
+                drawn[j, places] = values
     return drawn
 
 
@@ -103,23 +113,44 @@ class _Slices:
         return y
 
 
+@inlined
+def _short_inner(A: Floats, a: np.uint64, B: Floats, b: np.uint64) -> float:
+    """Return A[a] · B[b], four at a time, since the compiler's own vectors would be too long."""
+    total, width = 0.0, A.shape[1]
+    for block in range(width // 4):
+        k, one = np.uint64(4 * block), np.uint64(1)
+        total += A[a, k] * B[b, k] + A[a, k + one] * B[b, k + one]
+        k += one + one
+        total += A[a, k] * B[b, k] + A[a, k + one] * B[b, k + one]
+    for rest in range(width % 4):
+        k = np.uint64(width - 1 - rest)
+        total += A[a, k] * B[b, k]
+    return total
+
+
 @compiled
 def _metropolis(
-    state: Ints, jumps: Ints, slack: Floats, count: int, levels: Floats, G: Floats, slopes: Floats
+    state: Ints, uniforms: Floats, reach: int, count: int, levels: Floats, G: Floats, slopes: Floats
 ) -> None:
     """Walk among the first `count` slices, whose log probabilities are levels + G · slopes.
 
-    `jumps` and the exponential `slack` have the shape (moves, draws), and `slopes` (k, draws).
+    The `uniforms` have the shape (moves, draws), and `slopes` (draws, k). A uniform's leading digits
+    give a jump of at most `reach` slices, and the others decide whether it is taken.
     """
-    for step in range(len(jumps)):
-        for i in range(len(state)):
-            here, there = state[i], state[i] + jumps[step, i]
-            a = np.uint64(here)
-            b = np.uint64(there) if there >= 0 and max(here, there) < count else a
-            gain = levels[b] - levels[a]
-            for k in range(len(slopes)):
-                gain += slopes[k, i] * (G[b, k] - G[a, k])
-            state[i] = b if gain > -slack[step, i] else a
+    n = len(state)
+    heights, bars, trials = np.full(n, -1e300), np.zeros(n), state.copy()
+    for step in range(len(uniforms) + 1):  # The first only finds the heights at the start.
+        for i in range(n if step else 0):
+            scaled = uniforms[step - 1, i] * (2 * reach + 1)
+            whole = np.int32(scaled)
+            there, bars[i] = state[i] + whole - reach, logarithm(scaled - whole)
+            trials[i] = there if (there >= 0) & (max(state[i], there) < count) else state[i]
+        for i in range(n):
+            b = np.uint64(trials[i])
+            height = levels[b] + _short_inner(slopes, np.uint64(i), G, b)
+            taken = np.int64(height - heights[i] > bars[i])
+            state[i] += taken * (trials[i] - state[i])
+            heights[i] = taken * height + (1 - taken) * heights[i]
 
 
 def _off_the_grid(
@@ -149,10 +180,9 @@ def _off_the_grid(
             G[j] = take_rows(s.G, state[j])
         for j in [*moves] * sweeps:
             s, shape = slices[j], (math.ceil(moves[j] / sweeps), n)
-            slopes = FullConditional.of(integrand.space, integrand.θ, j, G, n).slopes.T
+            slopes = FullConditional.of(integrand.space, integrand.θ, j, G, n).slopes
             reach = math.ceil(_REACH * fineness[j] * s.per_cell)
-            jumps, slack = rng.integers(-reach, reach + 1, shape), rng.standard_exponential(shape)
-            _metropolis(state[j], jumps, slack, s.count, s.levels, s.G, slopes)
+            _metropolis(state[j], rng.random(shape), reach, s.count, s.levels, s.G, slopes)
             G[j] = take_rows(s.G, state[j])
         return np.array([s.values(state[j], rng.random(n)) for j, s in slices.items()])
 

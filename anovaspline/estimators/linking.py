@@ -19,9 +19,10 @@ from anovaspline.distribution.lenient import Lenient
 from anovaspline.estimators.request import Request
 from anovaspline.links.finding.scope import Scope
 from anovaspline.links.finding.search import find_links
-from anovaspline.links.link import Link, Trend
+from anovaspline.links.link import Link
 from anovaspline.links.solving import with_parents_solved
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Trend
 from anovaspline.select.state import Plan
 from anovaspline.space.design import Subset
 

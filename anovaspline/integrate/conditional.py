@@ -27,14 +27,17 @@ class FullConditional:
     @classmethod
     def of(cls, space: Space, θ: Floats, j: int, G: Mapping[int, Floats], rows: int) -> Self:
         """Return column j's conditional, given its neighbours' features G at this many rows."""
-        slopes = np.zeros((space.reach(j)[1], rows))
+        reach = space.reach(j)[1]
+        slopes = np.zeros((rows, reach))
         for s in space.touching[j]:
             if len(s) > 1:
                 k, ranks = s.index(j), zip(s, space.ranks[s], strict=True)
-                others = [first_columns(G[a], rank) for a, rank in ranks if a != j]
-                block = space.block(θ, s).transpose(k, *range(k), *range(k + 1, len(s)))
-                slopes[: len(block)] += block.reshape(len(block), -1) @ row_products(others).T
-        return cls(space.block(θ, (j,)) if (j,) in space.ranks else np.empty(0), slopes.T)
+                others = row_products([first_columns(G[a], rank) for a, rank in ranks if a != j])
+                block = space.block(θ, s).transpose(*range(k), *range(k + 1, len(s)), k)
+                padded = np.zeros((others.shape[1], reach))  # Whole rows are quicker to add.
+                padded[:, : block.shape[-1]] = block.reshape(len(padded), -1)
+                slopes += others @ padded
+        return cls(space.block(θ, (j,)) if (j,) in space.ranks else np.empty(0), slopes)
 
     def table(self, at: Features, log_masses: Floats | float = 0.0) -> Floats:
         """Return the terms at Q values of the column, plus their `log_masses`: shape (rows, Q)."""

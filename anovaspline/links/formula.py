@@ -4,10 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from anovaspline.arrays import Floats, nearest
-
 LOG = 0.0  # The power that stands for the logarithm, as in Box and Cox's family.
 _RAISED = {1.0: "", 2.0: "²", 3.0: "³"}
 
@@ -18,6 +14,7 @@ class Factor:
 
     The base is held at or above a `floor` far below the data, so that every row has a value. With
     `keys`, which increase, x is instead the one of the `values` that belongs to the nearest key.
+    Before all that, x is `held` between two ends.
     """
 
     column: int
@@ -27,15 +24,7 @@ class Factor:
     absolute: bool = False
     keys: Sequence[float] = ()
     values: Sequence[float] = ()
-
-    def __call__(self, y: Floats) -> Floats:
-        """Return the factor at the rows y, of shape (columns, n)."""
-        x = np.abs(y[self.column]) if self.absolute else y[self.column]
-        if self.keys:
-            x = np.where(np.isnan(x), np.nan, np.take(self.values, nearest(np.array(self.keys), x)))
-        base = np.maximum(x + self.shift, self.floor)
-        with np.errstate(all="ignore"):
-            return np.log(base) if self.power == LOG else base**self.power
+    held: tuple[float, float] = (-math.inf, math.inf)
 
     def written(self, names: Sequence[str]) -> str:
         """Return the factor as text, without the sign of its power."""
@@ -51,12 +40,6 @@ type Product = Sequence[Factor]
 type Form = tuple[Product, ...]  # A formula without its coefficients.
 
 
-def value_of(product: Product, y: Floats) -> Floats:
-    """Return a product of factors at the rows y."""
-    with np.errstate(all="ignore"):
-        return math.prod((factor(y) for factor in product[1:]), start=product[0](y))
-
-
 @dataclass(frozen=True)
 class Formula:
     """`constant` + Σ_k coefficients[k] · products[k]."""
@@ -64,14 +47,6 @@ class Formula:
     constant: float = 0.0
     coefficients: Sequence[float] = ()
     products: Sequence[Product] = ()
-
-    def __call__(self, y: Floats) -> Floats:
-        """Return the value at the rows y, which is NaN where a column that it needs is."""
-        total = np.full(y.shape[1], self.constant, dtype=float)
-        with np.errstate(all="ignore"):
-            for coefficient, product in zip(self.coefficients, self.products, strict=True):
-                total += coefficient * value_of(product, y)
-        return total
 
     @property
     def factors(self) -> list[Factor]:

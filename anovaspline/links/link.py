@@ -7,6 +7,7 @@ A link multiplies the density of the residual by a *factor*. For a close link th
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from anovaspline.arrays import Bools, Floats, Ints
 from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
 from anovaspline.data.times import DAY
-from anovaspline.links.formula import LOG, Formula, number, written_product
+from anovaspline.links.evaluation import Formulas
+from anovaspline.links.formula import Formula, number
 
-# A spread grows by √2 where a parent is this share of its range beyond the data.
-_WIDENING = 0.25
 # A link that leaves less of its column's spread is *tight*: it all but gives a lost parent back.
 _TIGHT = 0.03
 _FEW_DIGITS = 7  # Those that single precision holds. A computed value has more.
@@ -138,8 +138,12 @@ class Relation(Rule):
         """The log density of a value that keeps the rule, which is 0 for a point mass."""
         return -float(np.log(self.unit)) if self.unit else 0.0
 
+    @cached_property
+    def _formula(self) -> Formulas:
+        return Formulas([self.formula])
+
     def implied(self, y: Floats) -> Floats:
-        return self.formula(y)
+        return self._formula(y)[0]
 
     def _tolerance(self, own: Floats) -> Floats:
         return self.unit / 2 + self.error * np.abs(own) + self.slack
@@ -158,20 +162,20 @@ class Relation(Rule):
 
     def drawn(self, y: Floats, r: Floats, rng: np.random.Generator) -> Floats:
         if self.whole:
-            return np.round(self.formula(y))
-        return self.formula(y) + self.unit * (rng.random(y.shape[1]) - 0.5)
+            return np.round(self.implied(y))
+        return self.implied(y) + self.unit * (rng.random(y.shape[1]) - 0.5)
 
     def is_broken(self, y: Floats) -> Bools:
         own, known = y[self.column], ~np.isnan(y[[self.column, *self.parents]]).any(axis=0)
         with np.errstate(invalid="ignore"):
-            misses = np.abs(own - self.formula(y))
+            misses = np.abs(own - self.implied(y))
             kept = misses <= self._tolerance(own)
             if (near := ~kept & (misses <= self.exported)).any():
                 kept[near] = own[near] == [float(f"{value:.{_FEW_DIGITS}g}") for value in own[near]]
         return known & ~(kept & np.isfinite(own))
 
     def written(self, codecs: Sequence[Codec]) -> str:
-        name, formula = codecs[self.column].name, _in_units(self.formula, codecs, self.column)
+        name, formula = codecs[self.column].name, in_units(self.formula, codecs, self.column)
         return f"{name} = round({formula})" if self.whole and self.left else f"{name} = {formula}"
 
 
@@ -226,102 +230,7 @@ class Lookup(Rule):
         return f"{own.name} = lookup({parent.name})"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Trend(Link):
-    """A close link: r = (t(y) − μ) / σ, where μ is the `formula` and log σ is `log_spread`.
-
-    μ follows its formula beyond the data. σ is held at the ends of the parents' ranges, and is then
-    widened by √(1 + Σ d²), where d is a parent's distance beyond its range in quarters of that.
-
-    Attributes
-    ----------
-    widest
-        The greatest log σ, so that a rare mix of parents does not multiply their effects on it.
-    ranges
-        The least and the greatest of each parent, of shape (parents, 2).
-    logged
-        Two values between which t is the logarithm, or none if it is the identity. Outside them it
-        continues along its tangents, so that it maps the whole line onto the whole line.
-    whole
-        Whether y and r are whole numbers. Then r = y − round(μ).
-    decimals
-        Those of r, so that floating-point noise does not tell equal residuals apart.
-    """
-
-    formula: Formula
-    log_spread: Formula
-    widest: float
-    ranges: Floats
-    logged: Sequence[float] = ()
-    whole: bool
-    decimals: int
-
-    @property
-    def parents(self) -> list[int]:
-        return self.formula.columns
-
-    @property
-    def is_exact(self) -> bool:
-        return False
-
-    @property
-    def dimension(self) -> int:
-        return len(self.formula.products) + len(self.log_spread.products)
-
-    @property
-    def is_difference(self) -> bool:
-        """Whether r is a plain sum or difference of columns, and so lies on their grid."""
-        return self.formula.is_plain_sum and not (self.logged or self.log_spread.products)
-
-    def _location_and_scale(self, y: Floats) -> tuple[Floats, Floats]:
-        if self.whole:
-            return np.round(self.formula(y)), np.ones(y.shape[1])
-        low, high = self.ranges.T[:, :, None]
-        held = np.empty_like(y)
-        held[self.parents] = y[self.parents].clip(low, high)
-        with np.errstate(all="ignore"):
-            beyond = (y[self.parents] - held[self.parents]) / (_WIDENING * (high - low))
-            widening = np.sqrt(1 + np.square(beyond).sum(axis=0))
-        return self.formula(y), np.exp(np.minimum(self.log_spread(held), self.widest)) * widening
-
-    def transformed(self, own: Floats) -> Floats:
-        """Return t(y)."""
-        if not self.logged:
-            return own
-        held = own.clip(self.logged[0], self.logged[1])
-        return np.log(held) + (own - held) / held
-
-    def residual(self, y: Floats) -> Floats:
-        μ, σ = self._location_and_scale(y)
-        with np.errstate(all="ignore"):
-            r = (self.transformed(y[self.column]) - μ) / σ
-            return np.round(r, self.decimals) + 0.0 if self.is_difference else r
-
-    def value(self, y: Floats, r: Floats) -> Floats:
-        μ, σ = self._location_and_scale(y)
-        t = μ + σ * r
-        if not self.logged:
-            return t
-        held = t.clip(*np.log(self.logged))
-        return np.exp(held) * (1 + t - held)
-
-    def log_factor(self, y: Floats) -> Floats:
-        slopes = -np.log(y[self.column].clip(*self.logged)) if self.logged else 0.0
-        return slopes - np.log(self._location_and_scale(y)[1])
-
-    def written(self, codecs: Sequence[Codec]) -> str:
-        name, names = codecs[self.column].name, [codec.name for codec in codecs]
-        if not self.logged:
-            return f"{name} ≈ {_in_units(self.formula, codecs, self.column)}"
-        if any(factor.power != LOG or factor.shift for factor in self.formula.factors):
-            return f"log({name}) ≈ {self.formula.written(names)}"
-        pairs = zip(self.formula.factors, self.formula.coefficients, strict=True)
-        powers = [replace(factor, power=power) for factor, power in pairs]
-        scale = float(f"{np.exp(self.formula.constant):.4g}")
-        return f"{name} ≈ {written_product(scale, powers, names)}"
-
-
-def _in_units(formula: Formula, codecs: Sequence[Codec], column: int) -> str:
+def in_units(formula: Formula, codecs: Sequence[Codec], column: int) -> str:
     """Return a formula as text. Where times meet numbers, its seconds are written as days."""
     is_time, names = codecs[column].is_time, [codec.name for codec in codecs]
     coefficients, mixed = list(formula.coefficients), False
@@ -336,6 +245,3 @@ def _in_units(formula: Formula, codecs: Sequence[Codec], column: int) -> str:
         constant = f"{number(seconds / DAY)} days" if in_days else f"{number(seconds)} s"
     coefficients = [float(number(c)) for c in coefficients]  # So that a 1 is left out.
     return replace(formula, coefficients=coefficients).written(names, constant)
-
-
-Numeric = Relation | Trend  # The links that have a formula.

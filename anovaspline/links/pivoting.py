@@ -7,9 +7,10 @@ import numpy as np
 
 from anovaspline.arrays import Bools, Floats
 from anovaspline.axes.axis import Axis
-from anovaspline.links.link import Numeric, Relation, Trend
+from anovaspline.links.link import Relation
 from anovaspline.links.solving import Equations, is_whole, snapped
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Numeric, Trend
 
 _TYPICAL = 64  # The copies on which the pivots are chosen.
 

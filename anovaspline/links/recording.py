@@ -8,8 +8,9 @@ import numpy as np
 from anovaspline.arrays import Bools, Floats, nearest
 from anovaspline.data.encoding import Codec
 from anovaspline.data.precision import Precision
-from anovaspline.links.link import Lookup, Relation, Trend
+from anovaspline.links.link import Lookup, Relation
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Trend
 
 _ARITHMETIC = 1e-9  # The relative error of a linked value that lies on its column's end.
 

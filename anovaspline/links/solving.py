@@ -5,15 +5,16 @@ one of those, its *pivot*, by Newton's method in all the rows at once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import qr
 
 from anovaspline.arrays import Bools, Floats, nearest
 from anovaspline.axes.axis import Axis
-from anovaspline.links.link import Numeric, Relation
+from anovaspline.links.link import Relation
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Numeric
 
 _STEPS = 30
 _NUDGE = 1e-6  # Of a cell's usual spread, for a finite difference.
@@ -52,6 +53,16 @@ def snapped(axis: Axis, y: Floats) -> tuple[Floats, Bools]:
     points = axis.atoms[nearest(axis.atoms, y)] if len(axis.atoms) else np.round(y)
     moved = np.abs(points - y) < (np.inf if is_whole(axis) else _AT_ATOM * spread_of(axis))
     return np.where(moved, points, y), moved
+
+
+def _solutions(slopes: Floats, misfits: Floats) -> Floats:
+    """Return Newton's step in each row, or NaN where it has none."""
+    if slopes.shape[1] == 1:  # LAPACK would spend all its time between the rows.
+        steps = misfits / slopes[:, 0]
+        return np.where(np.isfinite(steps), steps, np.nan)
+    lost = ~(np.abs(np.linalg.det(slopes)) > 0) | ~np.isfinite(misfits).all(axis=1)
+    usable = np.where(lost[:, None, None], np.eye(slopes.shape[1]), slopes)
+    return np.where(lost[:, None], np.nan, np.linalg.solve(usable, misfits[:, :, None])[:, :, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,19 +132,26 @@ class Equations:
     def solved(self, z: Floats, pivots: Sequence[int]) -> tuple[Floats, Floats]:
         """Return z with its `pivots` solved, and the slopes there. Both are NaN if that fails."""
         z, spreads, pivots = z.copy(), self.spreads(pivots), list(pivots)
+        found = np.full((z.shape[1], len(self.stranded), len(pivots)), np.nan)
+        rows, equations, own = np.arange(z.shape[1]), self, z
         for _ in range(_STEPS):
-            misfits, slopes = self.linearised(z, pivots)
+            misfits, slopes = equations.linearised(own, pivots)
             with np.errstate(all="ignore"):
-                lost = ~(np.abs(np.linalg.det(slopes)) > 0) | ~np.isfinite(misfits).all(axis=1)
-                usable = np.where(lost[:, None, None], np.eye(len(pivots)), slopes)
-                steps = np.linalg.solve(usable, misfits[:, :, None])[:, :, 0]
-            steps[lost] = np.nan
-            z[pivots] -= self._damped(z, pivots, steps.T)
-            limits = _SOLVED * spreads + 1e-14 * np.abs(z[pivots].T)
-            if (unsolved := (np.abs(steps) > limits).any(axis=1)).mean() < _UNSOLVED:
+                steps = _solutions(slopes, misfits)
+            own[pivots] -= self._damped(own, pivots, steps.T)
+            going = (np.abs(steps) > _SOLVED * spreads + 1e-14 * np.abs(own[pivots].T)).any(axis=1)
+            done = ~going & np.isfinite(steps).all(axis=1)
+            z[np.ix_(pivots, rows[done])], found[rows[done]] = own[pivots][:, done], slopes[done]
+            if going.sum() < _UNSOLVED * z.shape[1]:
                 break
-        z[:, unsolved | lost] = slopes[unsolved | lost] = np.nan
-        return z, slopes
+            if not going.all():
+                rows, own = rows[going], own.compress(going, axis=1)
+                known, targets = (
+                    a.compress(going, axis=1) for a in (equations.known, equations.targets)
+                )
+                equations = replace(self, known=known, targets=targets)
+        z[:, np.isnan(found[:, 0, 0])] = np.nan
+        return z, found
 
     def from_both_ends(
         self, z: Floats, pivots: Sequence[int]

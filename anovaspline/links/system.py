@@ -18,7 +18,8 @@ from scipy.special import softmax
 from anovaspline.arrays import Bools, Floats
 from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
-from anovaspline.links.link import Link, Lookup, Numeric
+from anovaspline.links.link import Link, Lookup
+from anovaspline.links.trend import Numeric, Trend, Trends
 
 _CERTAIN = 0.999  # A level with this probability, given the lookups of it, is taken as known.
 _IMPOSSIBLE = (
@@ -67,27 +68,44 @@ class Links:
             stranded[j] = ~unknown[j] & unknown[link.parents].any(axis=0)
         return stranded
 
-    def inner(self, y: Floats) -> Floats:
-        """Return z. A residual is unknown where its column or one of the parents is."""
-        z = y.copy()
-        for j, link in self.of.items():
-            z[j] = link.residual(y)
-        return z
+    @cached_property
+    def _trends(self) -> Trends | None:
+        trends = [link for link in self.links if isinstance(link, Trend)]
+        return Trends(trends) if trends else None
 
-    def log_factors(self, y: Floats) -> dict[int, Floats]:
-        """Return each link's log factor, which is 0 where its column or a parent is unknown."""
-        unknown, factors = np.isnan(y), {}
-        for j, link in self.of.items():
-            if (lacking := unknown[[j, *link.parents]].any(axis=0)).any():
-                factors[j] = np.zeros(y.shape[1])
-                factors[j][~lacking] = link.log_factor(y[:, ~lacking])
-            else:
-                factors[j] = link.log_factor(y)
-        return factors
+    @cached_property
+    def _rules(self) -> list[Link]:
+        return [link for link in self.links if link.is_exact]
+
+    def inward(self, y: Floats) -> tuple[Floats, Floats]:
+        """Return z, and each link's log factor in its column's place: (columns, n) each.
+
+        Where a linked column or one of its parents is unknown, so is its residual, and its log
+        factor is 0.
+        """
+        z, factors = self._with_residuals(y)
+        for link in self._rules:
+            known = ~np.isnan(y[[link.column, *link.parents]]).any(axis=0)
+            rows = slice(None) if known.all() else known
+            factors[link.column, rows] = link.log_factor(y[:, rows])
+        return z, factors
+
+    def _with_residuals(self, y: Floats) -> tuple[Floats, Floats]:
+        z, factors = y.copy(), np.zeros(y.shape)
+        if trends := self._trends:
+            r, own = trends.inward(y)
+            z[trends.columns], factors[trends.columns] = r, np.where(np.isnan(r), 0, own)
+        for link in self._rules:
+            z[link.column] = 0
+        return z, factors
+
+    def inner(self, y: Floats) -> Floats:
+        """Return z alone."""
+        return self._with_residuals(y)[0]
 
     def log_factor(self, y: Floats) -> Floats:
-        """Return the sum of those."""
-        return sum(self.log_factors(y).values(), np.zeros(y.shape[1]))
+        """Return the sum of the log factors."""
+        return self.inward(y)[1].sum(axis=0)
 
     def outer(self, z: Floats, known: Floats, rng: np.random.Generator | None = None) -> Floats:
         """Return y, in which the linked cells that are `known` keep their values.

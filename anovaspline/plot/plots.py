@@ -13,7 +13,7 @@ from anovaspline.anova.record import Record
 from anovaspline.arrays import Floats, nearest
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Marginal
-from anovaspline.distribution.marginal import sketched_marginals
+from anovaspline.distribution.marginal import all_marginals
 from anovaspline.errors import DataError
 from anovaspline.plot import figures, style
 from anovaspline.plot.components import Panel, draw_components
@@ -160,8 +160,8 @@ class Plots:
         return links.inner(links.deduced(y)) if links else y
 
     @cached_property
-    def _fitted(self) -> list[Marginal]:
-        return sketched_marginals(self._record.distribution.integrand)
+    def _fitted(self) -> dict[int, Marginal]:
+        return all_marginals(self._record.distribution.integrand, self._record.nothing)
 
     def _margin(self, j: int, variable: Variable) -> tuple[Histogram, Marginal | None]:
         """A model keeps no histogram of a linked column, so that of its rows or draws stands in."""

@@ -4,13 +4,15 @@ The two row kernels live here: `scatter` sums the basis over rows for the likeli
 sums it against coefficients for the log density.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from anovaspline.arrays import Floats, Ints, compiled, row_products, sparse_rows
 from anovaspline.axes.axis import Axis
+from anovaspline.axes.stack import Runs
+from anovaspline.terms import subsets
 
 type Subset = tuple[int, ...]  # Positions of columns, in increasing order.
 
@@ -67,6 +69,46 @@ def _scatter(
                     out[x, y + _U(b), z + _U(c)] += weight * w[i, c]
 
 
+@compiled
+def _gather_terms(runs: Runs, columns: Ints, shapes: Ints, θ: Floats, out: Floats) -> None:
+    n, start = len(out), 0
+    constant = np.zeros(n, dtype=np.int64), np.ones((n, 1))
+    for t in range(len(columns)):
+        (a, b, c), (i, j, k) = columns[t], shapes[t]
+        tensor, start = θ[start : start + i * j * k].reshape(i, j, k), start + i * j * k
+        if (a < 0 or runs.filled[a]) and (b < 0 or runs.filled[b]) and runs.filled[c]:
+            f, u = constant if a < 0 else _own_runs(runs, a)
+            g, v = constant if b < 0 else _own_runs(runs, b)
+            h, w = _own_runs(runs, c)
+            _gather(f, np.arange(u.shape[1]), u, g, v, h, w, tensor, out)
+
+
+@compiled
+def _own_runs(runs: Runs, j: int) -> tuple[Ints, Floats]:
+    n, (a, b) = runs.first.shape[1], runs.offsets[j : j + 2]
+    return runs.first[j], runs.values[n * a : n * b].reshape(n, b - a)
+
+
+class TermSum:
+    """Σ_s ⟨tensors[s], ⊗ B_j⟩. Its terms of up to three columns are summed in one compiled loop."""
+
+    def __init__(self, axes: Sequence[Axis], tensors: Mapping[Subset, Floats]) -> None:
+        self.axes, self._large = axes, {s: θ for s, θ in tensors.items() if len(s) > 3}
+        small = {s: _three_axes(θ) for s, θ in tensors.items() if len(s) <= 3}
+        self._columns = np.array([(-1, -1, *s)[-3:] for s in small], dtype=int).reshape(-1, 3)
+        self._shapes = np.array([θ.shape for θ in small.values()], dtype=int).reshape(-1, 3)
+        self._θ = np.concatenate([np.empty(0), *(θ.ravel() for θ in small.values())])
+
+    def add(self, y: Floats, runs: Runs, out: Floats) -> None:
+        """Add it to `out` at the rows y, without the terms that touch a row's unknown cells."""
+        _gather_terms(runs, self._columns, self._shapes, self._θ, out)
+        if self._large:
+            design = Design(self.axes, np.nan_to_num(y))
+            for s, tensor in self._large.items():
+                design.gather(s, tensor, term := np.zeros(len(out)))
+                out += np.where(np.isnan(y[list(s)]).any(axis=0), 0, term)
+
+
 class Design:
     """The bases of some axes at the rows y, of shape (columns, n).
 
@@ -120,6 +162,25 @@ class Design:
         first, offsets, values = self._product(term)
         width = int(np.prod([self.axes[j].size for j in term]))
         return sparse_rows(first[:, None] + offsets, values, width)
+
+
+def merged(
+    tensors: Mapping[Subset, Floats], summing_to_one: Collection[int]
+) -> dict[Subset, Floats]:
+    """Return fewer tensors with the same sum at complete rows, each held in a superset's if it can.
+
+    A tensor that is constant along an axis whose functions sum to 1 does not depend on that column.
+    """
+    kept: dict[Subset, Floats] = {}
+    hosts: dict[Subset, Subset] = {}
+    for s in sorted(tensors, key=len, reverse=True):
+        if host := hosts.get(s):
+            shape = [size if j in s else 1 for j, size in zip(host, kept[host].shape, strict=True)]
+            kept[host] += tensors[s].reshape(shape)
+        else:
+            kept[s] = tensors[s].copy()
+            hosts |= {r: s for r in subsets(s) if all(j in r or j in summing_to_one for j in s)}
+    return kept
 
 
 def _three_axes(tensor: Floats) -> Floats:

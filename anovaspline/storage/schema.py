@@ -37,8 +37,9 @@ from anovaspline.distribution.gaps import GapTree
 from anovaspline.distribution.logspline import LogSpline
 from anovaspline.errors import PluginError
 from anovaspline.links.formula import Factor, Formula
-from anovaspline.links.link import Lookup, Relation, Rule, Trend
+from anovaspline.links.link import Lookup, Relation, Rule
 from anovaspline.links.system import Links
+from anovaspline.links.trend import Trend
 from anovaspline.partitions import Partition
 from anovaspline.solve.estimate import Estimate
 from anovaspline.space.design import Subset

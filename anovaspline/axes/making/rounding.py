@@ -26,8 +26,9 @@ _VALUES = 2048  # So many of a column's values give each share to about 1%.
 # A value's relative error in double precision, with 15 digits written, and in single precision.
 _DOUBLE, _SINGLE = 1e-14, 1.2e-7
 _PRICE = 6.0  # Nats that a heap must gain: chance gives so much to one grid in about 4,000.
+_FINEST_HEAP = 1e-9  # Of a typical value. On a finer grid, large values lie by their error alone.
 _MOST_KNOWN = 1000
-# Values recur if rows outnumber them by this share, and if rounding alone would leave that much more.
+# Values recur if they fall short by this share of the rows, and of what rounding alone would leave.
 _RECURRING_SHARE = 0.1
 _FEWEST_REPEATS, _MOST_REPEATS = 5, 5000  # More recurring values than this count as a continuum.
 _EM_STEPS = 30
@@ -97,7 +98,9 @@ def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:
         precision = replace(precision, units=np.array([finest]), origin=origin)
     else:
         # On a coarser grid than this, the density itself would explain a heap.
-        heaps = (units > finest) & (units <= np.ptp(tally.quantile(0.25, 0.75)) / 2)
+        heaps = (units > max(finest, _FINEST_HEAP * np.median(size))) & (
+            units <= np.ptp(tally.quantile(0.25, 0.75)) / 2
+        )
         heaps &= on.any(axis=0) & (
             np.abs((units / (finest or 1) + 0.5) % 1 - 0.5) * finest < 1e-9 * units
         )

@@ -10,10 +10,11 @@ from anovaspline.axes.making.column import Column
 from anovaspline.data.kinds import Discrete
 from anovaspline.data.sample import Sample
 from anovaspline.data.times import DAY
+from anovaspline.links.evaluation import values_of
 from anovaspline.links.finding.keyed import keyed_forms
 from anovaspline.links.finding.regression import FULL, QUICK, Regression, regress, rounded
 from anovaspline.links.finding.stepwise import Regressors
-from anovaspline.links.formula import LOG, Factor, Form, Formula, value_of
+from anovaspline.links.formula import LOG, Factor, Form, Formula
 
 EXCEPTIONS = 0.02  # The share of the rows that may break an exact relation, as slips of typing do.
 NEARLY_EXACT = 0.15  # A regression is tested for exactness if it leaves less of the spread.
@@ -80,7 +81,7 @@ class Forms:
     def _where_defined(self, factor: Factor) -> Floats:
         y = self.y[:, self.few]
         undefined = (factor.power == LOG) & (y[factor.column] + factor.shift <= 0)
-        return np.where(undefined, np.nan, factor(y))
+        return np.where(undefined, np.nan, values_of([[factor]], y)[0])
 
     def is_time(self, j: int) -> bool:
         """Tell whether column j holds times or durations, which only ever add."""
@@ -145,8 +146,7 @@ class Forms:
         """Return the regression of t on a form's products, if there is one."""
         if not form:
             return None
-        X = np.array([value_of(product, self.y) for product in form])
-        return regress(X, t, self.w if w is None else w, rounds)
+        return regress(values_of(form, self.y), t, self.w if w is None else w, rounds)
 
     def formula(
         self, j: int, form: Form, fit: Regression, errors: float, relative: float

@@ -26,7 +26,7 @@ from anovaspline.links.finding.trends import (
     trend,
 )
 from anovaspline.links.formula import Factor, Formula
-from anovaspline.links.link import Numeric
+from anovaspline.links.trend import Numeric
 
 # The most of its spread that a trend may leave. A pair of splines follows one parent down to the
 # first, and shows it better. No junction tree holds a ridge in several. A conditional fit needs

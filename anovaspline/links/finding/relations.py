@@ -7,9 +7,10 @@ import numpy as np
 
 from anovaspline.data.sample import Sample, row_keys
 from anovaspline.data.table import bounds_of
+from anovaspline.links.evaluation import values_of
 from anovaspline.links.finding.forms import EXCEPTIONS, NEARLY_EXACT, Forms
 from anovaspline.links.finding.regression import QUICK, Regression
-from anovaspline.links.formula import Form, Formula, value_of
+from anovaspline.links.formula import Form, Formula
 from anovaspline.links.link import Relation
 
 _DOUBLE, _SINGLE = 1e-11, 2e-6  # The relative error of a formula in double and in single precision.
@@ -46,7 +47,7 @@ def relation(forms: Forms, j: int, form: Form, fit: Regression) -> Relation | No
         if window and not whole:  # Rounding errors have light tails, and least squares suit them.
             fit = forms.fitted(forms.y[j], form, QUICK) or fit
         formula = forms.formula(j, form, fit, errors=4, relative=error / 4)
-        sizes = [np.abs(value_of(product, forms.y)[fit.rows]).mean() for product in form]
+        sizes = np.abs(values_of(form, forms.y)[:, fit.rows]).mean(axis=1)
         magnitude = float(np.abs(formula.coefficients) @ sizes + spread)
         if error * magnitude > _LARGEST_ERROR * spread or (window and not formula.is_simple):
             continue

@@ -98,7 +98,7 @@ class Regressors:
 
 @compiled
 def _orthonormalise(Q: Floats, u: Floats) -> None:
-    """Make the rows of Q orthonormal under the weights u, in place, by Gram and Schmidt's method."""
+    """Make the rows of Q orthonormal under the weights u, in place."""
     for a in range(len(Q)):
         for b in range(a):
             add_multiple(Q[a], -weighted_inner(Q[a], Q[b], u), Q[b])

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import entr
 
 from anovaspline.arrays import Bools, Floats
+from anovaspline.links.evaluation import value_of
 from anovaspline.links.finding.forms import Forms
 from anovaspline.links.finding.regression import QUICK, Regression, log_student, student_scale
 from anovaspline.links.formula import LOG, Factor, Form, Formula
-from anovaspline.links.link import Trend
+from anovaspline.links.trend import Trend
 
 _WILD = 6  # A normal column's standard deviation is 1.5 median deviations, and a log-normal's 3.6.
 _SMALL_SIZES = 0.1  # The logarithm of a column's size levels off among this share of its values.
@@ -93,11 +94,12 @@ def _trend(
     forms: Forms, j: int, formula: Formula, log_spread: Formula, logged: Sequence[float]
 ) -> Trend:
     parents, largest = forms.sample.y[formula.columns], np.nanmax(np.abs(forms.y[j]))
+    log_spreads = value_of(log_spread, forms.y)
     return Trend(
         column=j,
         formula=formula,
         log_spread=log_spread,
-        widest=float(np.nanquantile(log_spread(forms.y), _WIDEST if logged else 1)),
+        widest=float(np.quantile(log_spreads[~np.isnan(log_spreads)], _WIDEST if logged else 1)),
         ranges=np.c_[np.nanmin(parents, axis=1), np.nanmax(parents, axis=1)],
         logged=tuple(logged),
         whole=forms.is_whole(j),
@@ -131,7 +133,7 @@ def trend(
 
 def _on_the_grid(formula: Formula, y: Floats, own: Floats) -> Formula:
     """Return a plain sum whose constant lets the residual keep its grid, and any edge at 0."""
-    differences = own - replace(formula, constant=0.0)(y)
+    differences = own - value_of(replace(formula, constant=0.0), y)
     middle = float(f"{np.quantile(differences, 0.5, method='lower'):.12g}")
     one_sided = differences.min() >= 0 and middle < np.ptp(differences)
     return replace(formula, constant=0.0 if one_sided else middle)
@@ -149,13 +151,13 @@ def _log_spread(forms: Forms, fit: Regression, parents: Collection[int]) -> Form
 
 
 def _centred(formula: Formula, y: Floats) -> Formula:
-    return replace(formula, constant=-float(formula(y).mean()))
+    return replace(formula, constant=-float(value_of(formula, y).mean()))
 
 
 def _gain(forms: Forms, link: Trend, fit: Regression) -> float:
     """Return the nats per row by which a trend with Student's errors beats its column's margin."""
     column, y, w = forms.columns[link.column], forms.y[:, fit.rows], forms.w[fit.rows]
-    own, errors, σ = y[link.column], fit.residuals[fit.rows], np.exp(link.log_spread(y))
+    own, errors, σ = y[link.column], fit.residuals[fit.rows], np.exp(value_of(link.log_spread, y))
     slopes = 1 / own if link.logged else np.ones(len(own))  # Of t(y).
     # A column that is rounded cannot be predicted more closely than its own rounding.
     least = max(column.rounding / math.sqrt(12), 1e-9 * np.median(np.abs(own)))
