@@ -1,6 +1,6 @@
 """``python -m anovaspline``."""
 
-from anovaspline.cli import main
+from anovaspline.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="anovaspline")
+    run()

@@ -314,9 +314,9 @@ class Model(Density):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file. An earlier file stays whole until the new one is complete."""
-        from anovaspline.storage import netcdf
+        from anovaspline.storage import saving
 
-        netcdf.save(self.record, path)
+        saving.save(self.record, path)
 
     def _positions(self, names: Sequence[str]) -> list[int]:
         """Return the positions of columns or residuals. A dummy stands for its hidden label."""

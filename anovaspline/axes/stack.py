@@ -52,7 +52,7 @@ class _Packed(NamedTuple):
 
 @compiled
 def _evaluate(y: Floats, axes: _Packed, total: Floats, runs: Runs, beyond: Bools) -> None:
-    """Add the log base measures to `total` and fill the `runs`. Cells `beyond` a body add nothing."""
+    """Fill the `runs`, and add the log base measures to `total`, except `beyond` their bodies."""
     n = y.shape[1]
     for k, j in enumerate(axes.columns):
         if not runs.filled[j]:

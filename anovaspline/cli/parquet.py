@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from anovaspline.data.sources import as_chunk
 
 
 def parquet_frames(path: Path, most_rows: int) -> Iterator[pd.DataFrame]:
     """Yield at least one frame. An index that pandas stored is a column if it has a name."""
+    import pyarrow.parquet  # Reading a CSV file need not wait for it.
+
     with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
         ranges = _named_ranges(file.schema_arrow, file.metadata.num_rows)
         start = 0

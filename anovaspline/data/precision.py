@@ -19,19 +19,17 @@ class Repeats:
     """Values that recur though no grid explains it, as a group's own does in each of its rows.
 
     The `cuts` divide the column's margin into a slot for each of the `values`, which is as likely
-    as that value was. The slots of values that were seen once are merged, and have NaN. A draw in
-    a slot becomes its value with the chance `share`, which is one number or one for each slot.
+    as that value was. The slots of values that were seen once are merged, and have NaN, so new
+    values have Good's (1953) share of the draws.
     """
 
     values: Floats
     cuts: Floats
-    share: Floats | float
 
-    def applied(self, y: Floats, recorded: Floats, rng: np.random.Generator) -> Floats:
-        """Return the `recorded` draws, with some replaced by the value of the slot that y is in."""
-        slots = np.searchsorted(self.cuts, y)
-        repeated = rng.random(len(y)) < np.broadcast_to(self.share, len(self.values))[slots]
-        return np.where(repeated, self.values[slots], recorded)
+    def applied(self, y: Floats, recorded: Floats) -> Floats:
+        """Return the value of the slot that holds each y, or else y as it was `recorded`."""
+        values = self.values[np.searchsorted(self.cuts, y)]
+        return np.where(np.isnan(values), recorded, values)
 
     def nearest(self, y: Floats) -> Floats:
         """Return the recurring value that is nearest to each of y."""
@@ -80,7 +78,7 @@ class Precision:
         if self.calendar:
             recorded = self.calendar.applied(recorded, self.lower, self.upper, rng)
         if self.repeats:
-            recorded = self.repeats.applied(y, recorded, rng)
+            recorded = self.repeats.applied(y, recorded)
         return np.where(np.isin(y, self.atoms), y, recorded) if len(self.atoms) else recorded
 
     def _rounded(self, y: Floats, rng: np.random.Generator) -> Floats:

@@ -11,7 +11,6 @@ from anovaspline.arrays import (
     Ints,
     blocks,
     compiled,
-    inlined,
     logarithm,
     take_rows,
 )
@@ -113,19 +112,17 @@ class _Slices:
         return y
 
 
-@inlined
-def _short_inner(A: Floats, a: np.uint64, B: Floats, b: np.uint64) -> float:
-    """Return A[a] · B[b], four at a time, since the compiler's own vectors would be too long."""
-    total, width = 0.0, A.shape[1]
-    for block in range(width // 4):
-        k, one = np.uint64(4 * block), np.uint64(1)
-        total += A[a, k] * B[b, k] + A[a, k + one] * B[b, k + one]
-        k += one + one
-        total += A[a, k] * B[b, k] + A[a, k + one] * B[b, k + one]
-    for rest in range(width % 4):
-        k = np.uint64(width - 1 - rest)
-        total += A[a, k] * B[b, k]
-    return total
+@compiled
+def _log_probabilities(at: Ints, levels: Floats, G: Floats, slopes: Floats, out: Floats) -> None:
+    """Set out[i] = levels[at[i]] + G[at[i]] · slopes[i], for two functions in each pass."""
+    for i in range(len(at)):
+        out[i] = levels[np.uint64(at[i])]
+    last = slopes.shape[1] - 1
+    for k in range(0, last + 1, 2):
+        one, other, weight = np.uint64(k), np.uint64(min(k + 1, last)), 1.0 * (k < last)
+        for i in range(len(at)):
+            b = np.uint64(at[i])
+            out[i] += slopes[i, one] * G[b, one] + weight * slopes[i, other] * G[b, other]
 
 
 @compiled
@@ -134,23 +131,23 @@ def _metropolis(
 ) -> None:
     """Walk among the first `count` slices, whose log probabilities are levels + G · slopes.
 
-    The `uniforms` have the shape (moves, draws), and `slopes` (draws, k). A uniform's leading digits
-    give a jump of at most `reach` slices, and the others decide whether it is taken.
+    The `uniforms` have the shape (moves, draws), and `slopes` (draws, k). A uniform's leading
+    digits give a jump of at most `reach` slices, and the others decide whether it is taken.
     """
-    n = len(state)
-    heights, bars, trials = np.full(n, -1e300), np.zeros(n), state.copy()
-    for step in range(len(uniforms) + 1):  # The first only finds the heights at the start.
-        for i in range(n if step else 0):
-            scaled = uniforms[step - 1, i] * (2 * reach + 1)
-            whole = np.int32(scaled)
-            there, bars[i] = state[i] + whole - reach, logarithm(scaled - whole)
-            trials[i] = there if (there >= 0) & (max(state[i], there) < count) else state[i]
+    n, width = len(state), 2 * reach + 1
+    heights, tried, bars, trials = np.empty(n), np.empty(n), np.empty(n), np.empty_like(state)
+    _log_probabilities(state, levels, G, slopes, heights)
+    for own in uniforms:
         for i in range(n):
-            b = np.uint64(trials[i])
-            height = levels[b] + _short_inner(slopes, np.uint64(i), G, b)
-            taken = np.int64(height - heights[i] > bars[i])
-            state[i] += taken * (trials[i] - state[i])
-            heights[i] = taken * height + (1 - taken) * heights[i]
+            bars[i] = logarithm(own[i] * width - np.floor(own[i] * width))
+        for i in range(n):
+            there = state[i] + np.int32(own[i] * width) - reach
+            trials[i] = there if (there >= 0) & (max(state[i], there) < count) else state[i]
+        _log_probabilities(trials, levels, G, slopes, tried)
+        for i in range(n):
+            taken = tried[i] - heights[i] > bars[i]
+            state[i] = trials[i] if taken else state[i]
+            heights[i] = tried[i] if taken else heights[i]
 
 
 def _off_the_grid(

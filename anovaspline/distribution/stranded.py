@@ -27,7 +27,7 @@ from anovaspline.links.system import Links
 _ERROR = 0.01  # The standard error at which a row's log density stops being refined.
 # A row starts with so many copies, and each refinement multiplies them by the next number.
 _FIRST_COPIES, _GROWTH = 128, 4
-# One refinement makes at most so many copies in all, which takes about a second, and of one row.
+# A call refines rows until it has made so many copies in all, or so many of one row.
 _BUDGET, MOST_COPIES = 1 << 20, 1 << 18
 _PATTERN_COPIES = 1 << 13  # Each pattern of gaps costs about as much as so many copies.
 _ROUGH_COPIES = 16
@@ -90,10 +90,13 @@ class Completer:
         """
         count = max(int(2 * effective), _FIRST_COPIES // _GROWTH) if effective else _FIRST_COPIES
         count, todo = _ROUGH_COPIES if self.rough else count, np.arange(len(rows))
+        spent = 0
         while len(todo):
             patterns = len(list(rows[todo].patterns())) if len(todo) > 1 else 0
+            spent += count * len(todo)
             next_cost = _GROWTH * count * len(todo) + _PATTERN_COPIES * patterns
-            last, again = self.rough or next_cost > _BUDGET or _GROWTH * count > MOST_COPIES, []
+            last = self.rough or spent + next_cost > _BUDGET or _GROWTH * count > MOST_COPIES
+            again = []
             for some in self._completed(rows[todo], count, rng):
                 variances = 1 / some.effective - 1 / count  # Of the log mean weights.
                 done = last | (some.effective >= effective if effective else variances < _ERROR**2)

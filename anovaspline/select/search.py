@@ -91,7 +91,7 @@ def _exact_rounds(state: State, sample: Sample, rounds: int, yields: bool) -> tu
             if order > 1:
                 state, ranks = moves.extended(state, residuals, order > 2 and k >= _PAIR_ROUNDS)
             ranks = resolution.grown(maximum, ranks, state.budget(ranks), problem.n)
-            columns = min(len(estimate.sizes), _COUNTED_COLUMNS)
+            columns = min(estimate.varying, _COUNTED_COLUMNS)
             enough = columns * estimate.worth(_SETTLED, problem.n)
             growing = k <= _PAIR_ROUNDS or _last_gain(state) >= enough
         if maximum.retuned:
@@ -157,7 +157,7 @@ def thrifty(state: State) -> Problem:
 def _rough_fit(state: State) -> Outcome:
     """Fit well enough to judge the next move by."""
     problem, estimate = thrifty(state.with_patience()), state.estimate
-    tolerance = len(estimate.sizes) * max(estimate.worth(_SETTLED, problem.n), 1)
+    tolerance = estimate.varying * max(estimate.worth(_SETTLED, problem.n), 1)
     return problem.integration.improve(problem, estimate, tolerance)
 
 

@@ -150,6 +150,11 @@ class Estimate:
         )
         return any(k > max(2 * size_for(0), size_for(rank)) for size_for, rank, k in needed)
 
+    @property
+    def varying(self) -> int:
+        """The number of modelled columns that are not constant, or 1 if there is none."""
+        return max(sum(self.space.axes[j].size > 1 for j in self.sizes), 1)
+
     def worth(self, nats_per_row: float, n: float) -> float:
         """Return the gain that is worth another step: less for a small model, which is quick."""
         size = sum(starmap(self.space.load, self.space.ranks.items()))

@@ -37,7 +37,7 @@ class JunctionTreeIntegration(Integration):
         return InverseHessian(maximum.moments.cliques(), problem.n, maximum.estimate.precision)
 
     def conclude(self, problem: Problem, estimate: Estimate, precise: bool) -> Outcome:
-        columns, n = len(estimate.sizes), problem.n
+        columns, n = estimate.varying, problem.n
         tolerance = _FINE_TOLERANCE if columns == 1 or (precise and columns <= 3) else _TOLERANCE
         if precise:
             estimate = _with_generous_rules(problem, estimate)

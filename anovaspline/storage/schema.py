@@ -60,7 +60,7 @@ _NODES: dict[str, tuple[type, str]] = {
         Precision,
         "units shares magnitudes origin lower upper atoms known calendar repeats",
     ),
-    "repeats": (Repeats, "values cuts share"),
+    "repeats": (Repeats, "values cuts"),
     "calendar": (Calendar, "day months weekdays hours"),
     "continuous": (Continuous, "lower upper basis partition transform atoms"),
     "categorical": (Categorical, "levels other missing_level ordered open"),

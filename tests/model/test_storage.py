@@ -97,7 +97,10 @@ def test_saved_files_keep_their_components(path):
         assert found.keys() == components.keys()
         for term, values in components.items():
             assert found[term].values.ravel() == pytest.approx(values, abs=1e-8)
-    # A standard error is an average over draws, and an importance is a refit.
+    # A standard error is an average over draws, and an importance is a refit. Where a few rare
+    # draws decide the average, the draws that the release made are kept beside its file.
+    if path.with_suffix(".npz").exists():
+        vars(model.record)["draws"] = np.load(path.with_suffix(".npz"))["draws"]
     for term, values in expected["standard errors"].items():
         errors = model.component(*term.split("*"), grid=3).phi_stderr
         assert errors.values.ravel() == pytest.approx(values, rel=0.1, abs=1e-6)

@@ -71,14 +71,10 @@ def _recur(tally: Tally, precision: Precision) -> bool:
 
 
 def _repeats(tally: Tally, axis: Axis, codec: Codec) -> Repeats:
-    """Return the recurring values. Each gives up the rows of Ney, Essen and Kneser's discount."""
-    tied, (once, twice) = tally.counts > 1, (np.sum(tally.counts == k) for k in (1, 2))
-    ends = np.r_[tied[:-1] | tied[1:], True]
-    cuts = axis.diffuse_quantile(np.cumsum(tally.weights)[ends][:-1] / tally.n)
-    shares = tied * (1 - once / max(once + 2 * twice, 1) / tally.counts)
-    return Repeats(
-        np.where(tied, tally.values, np.nan)[ends], codec.on_the_clock(cuts), shares[ends]
-    )
+    tied = tally.counts > 1
+    last = np.r_[tied[:-1] | tied[1:], True]  # Of the values in each slot.
+    cuts = axis.diffuse_quantile(np.cumsum(tally.weights)[last][:-1] / tally.n)
+    return Repeats(np.where(tied, tally.values, np.nan)[last], codec.on_the_clock(cuts))
 
 
 def _with_grids(precision: Precision, tally: Tally, units: Floats) -> Precision:
