@@ -1,29 +1,23 @@
 """Hide cells of each table, and compare our imputations with scikit-learn's `IterativeImputer`.
 
-    python benchmarks/gaps.py SHARE FILE.csv ...
-
-The error is the RMSE of the hidden cells, in standard deviations of their columns.
+Usage: python gaps.py [FOLDER]. The error is the RMSE of the hidden cells, in standard deviations
+of their columns.
 """
 
-import sys
-import time
 import warnings
-from pathlib import Path
 
+import common
 import numpy as np
 import pandas as pd
+import tables
+from common import timed
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import anovaspline as asp
 
-MOST_ROWS = 4000
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+MOST_ROWS, MOST_COLUMNS = 4000, 12
 
 
 def compare(table, share):
@@ -47,7 +41,9 @@ def compare(table, share):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    share, *paths = sys.argv[1:]
-    compare(pd.read_csv(paths[0]).head(200), float(share))  # To compile the kernels.
-    rows = {Path(p).stem: compare(pd.read_csv(p).head(MOST_ROWS), float(share)) for p in paths}
-    print(pd.DataFrame(rows).T.round(3).to_string())
+    chosen = {n: t[:MOST_ROWS] for n, t in tables.load().items() if 1 < t.shape[1] <= MOST_COLUMNS}
+    compare(pd.DataFrame(common.skewed_table(200, 3)), 0.1)  # To compile the kernels.
+    for share in (0.1, 0.3):
+        results = {name: compare(table, share) for name, table in chosen.items()}
+        results["mean"] = pd.DataFrame(results).mean(axis=1).to_dict()
+        common.show(f"{share:.0%} hidden", [{"table": n} | row for n, row in results.items()])

@@ -1,4 +1,4 @@
-"""Seconds for every public operation, on a small table, a large one and a wide one.
+"""Seconds for every public operation, on a small, a tall, an incomplete and a wide, dense table.
 
 Each runs on a model that was just loaded, so that nothing is cached.
 """
@@ -53,6 +53,7 @@ def times(table, folder):
     """Each operation's name and time."""
     model, seconds = common.timed(asp.fit, table)
     yield "`fit`", seconds
+    yield "The analysis, at its first use", common.timed(model.record.analysis)[1]
     model.save(path := folder / "model.nc")
     for name, operation in library(table, folder).items():
         yield name, common.timed(operation, asp.load(path))[1]
@@ -71,17 +72,18 @@ def times(table, folder):
 
 
 def main():
-    tables = [
-        pd.DataFrame(rows).add_prefix("x")
-        for rows in (
-            common.skewed_table(1000, 4),
-            common.skewed_table(200_000, 10),
-            load_breast_cancer().data,
-        )
-    ]
+    holed = common.skewed_table(5000, 8)
+    holed[np.random.default_rng(0).random(holed.shape) < 0.15] = np.nan
+    arrays = {
+        "1,000 × 4": common.skewed_table(1000, 4),
+        "200,000 × 10": common.skewed_table(200_000, 10),
+        "5,000 × 8, 15% empty": holed,
+        "569 × 30": load_breast_cancer().data,
+    }
+    tables = {name: pd.DataFrame(rows).add_prefix("x") for name, rows in arrays.items()}
     with tempfile.TemporaryDirectory() as folder:
-        dict(times(tables[0], Path(folder)))  # So that imports and compiling are not timed.
-        columns = {"{:,} × {}".format(*t.shape): dict(times(t, Path(folder))) for t in tables}
+        dict(times(tables["1,000 × 4"], Path(folder)))  # So that imports are not timed.
+        columns = {name: dict(times(table, Path(folder))) for name, table in tables.items()}
     common.show("Seconds", pd.DataFrame(columns).reset_index(names="operation"))
 
 

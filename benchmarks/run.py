@@ -4,8 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-ON_TABLES = ("accuracy", "margins", "dense", "outliers")
+ON_TABLES = ("accuracy", "margins", "dense", "outliers", "gaps")
 OTHERS = (
+    "raw",
     "speed",
     "operations",
     "scale",

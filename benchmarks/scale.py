@@ -20,12 +20,20 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+_SHAPES = (  # Rows, columns and the share of the cells that is empty.
+    (1_000_000, 5, 0),
+    (10_000_000, 5, 0),
+    (1_000_000, 5, 0.1),
+    (3_000_000, 5, 0.1),
+    (20_000, 100, 0),
+)
 
 
 def in_memory():
     asp.fit(common.skewed_table(500, 3))
-    for n, columns in ((1_000_000, 5), (3_000_000, 5), (10_000_000, 5), (20_000, 100)):
+    for n, columns, empty in _SHAPES:
         rows = common.skewed_table(n, columns)
+        rows[np.random.default_rng(0).random(rows.shape) < empty] = np.nan
         model, fitting = common.timed(asp.fit, rows)
         scoring = common.timed(model.logpdf, rows)[1]
         tracemalloc.start()
@@ -34,6 +42,7 @@ def in_memory():
         tracemalloc.stop()
         yield {
             "table": f"{n:,} × {columns}",
+            "empty": f"{empty:.0%}",
             "fit (s)": fitting,
             "score (s)": scoring,
             "MB above the table": round(peak),

@@ -54,7 +54,7 @@ def against_r():
 
 
 def against_vine():
-    for n, columns in ((5000, 50), (1_000_000, 4), (1_000_000, 10)):
+    for n, columns in ((5000, 50), (200_000, 4), (200_000, 10)):
         rows = skewed_table(n, columns)
         yield row(
             f"Fit, {n:,} × {columns}", "vine", timed(peers.Vine, rows)[1], timed(asp.fit, rows)[1]
