@@ -122,9 +122,8 @@ def choose(odds: Floats, totals: Floats, cells: Ints, uniforms: Floats) -> Ints:
     for k in range(len(cells)):
         c, passed = _U(cells[k]), 0
         rest = uniforms[k] * totals[c]
-        for q in range(
-            odds.shape[1] - 1
-        ):  # Stopping early would be a branch that none can predict.
+        # Stopping early would be a branch that the processor cannot predict.
+        for q in range(odds.shape[1] - 1):
             rest -= odds[c, q]
             passed += rest > 0
         nodes[k] = passed

@@ -55,7 +55,7 @@ def analyse(
 def _conditional_importances(
     record: Record, rows: Sample, tests: dict[Subset, Wald]
 ) -> Importances:
-    """Project a conditional fit while there are rows to average over."""
+    """Project a conditional fit, averaging over some of its rows, which a saved model lacks."""
     estimate = record.estimate
     given = Evidence.at(estimate.space, rows.y, record.distribution.given, rows.weights)
     tree = Exact(Field(estimate.space, estimate.sizes, given), np.inf, conditional=True)

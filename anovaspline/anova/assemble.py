@@ -10,14 +10,14 @@ import pandas as pd
 from anovaspline.anova.analysis import IMPORTANCE_ROWS, SPREAD_ROWS, analyse
 from anovaspline.anova.coverage import Coverage
 from anovaspline.anova.notes import notes_on
-from anovaspline.anova.record import Diagnostics, Margin, Record
+from anovaspline.anova.record import Analysis, Diagnostics, Margin, Record
 from anovaspline.anova.regression import Projections
 from anovaspline.arrays import inverse_root
 from anovaspline.axes.making.column import Column
 from anovaspline.axes.making.margins import Uncertainty
 from anovaspline.data.sample import Sample
 from anovaspline.data.table import Table
-from anovaspline.deferred import Deferred
+from anovaspline.deferred import Deferred, done
 from anovaspline.distribution.gaps import grow_gap_trees
 from anovaspline.likelihood.incomplete import IncompleteLikelihood
 from anovaspline.links.system import Links
@@ -69,7 +69,7 @@ def assemble(fitted: Estimation) -> Record:
     empirical = partial(projections.empirical, table if streamed else sampled)
     rows = sampled.thinned(SPREAD_ROWS).sample
     given_rows = sampled.thinned(IMPORTANCE_ROWS).sample if plan.given else None
-    record: Record = Record(
+    record = Record(
         codecs=tuple(column.codec for column in columns),
         terms=terms,
         estimate=estimate,
@@ -94,7 +94,7 @@ def assemble(fitted: Estimation) -> Record:
             )
             for j, column in enumerate(columns)
         ),
-        analysis=Deferred(lambda: analyse(record, projections, empirical, rows, given_rows)),
+        analysis=done(Analysis({}, {}, {}, None)),
         coverage=Coverage.of(space.axes, terms, table, [column.rounding for column in columns]),
         dimensions=_dimensions(maximum, terms, columns),
         chosen=tuple(s for s in terms if len(s) > 1 and plan.max_order > 1),
@@ -111,9 +111,11 @@ def assemble(fitted: Estimation) -> Record:
             shortfall=fitted.state.shortfall,
         ),
     )
+    # The work holds a record that does not hold it, so a dropped model frees its sample at once.
+    analysis = Deferred(partial(analyse, record, projections, empirical, rows, given_rows))
     if streamed:  # The source may be gone or changed by the time that anything asks.
-        record.analysis()
-    return record
+        analysis()
+    return replace(record, analysis=analysis)
 
 
 def _completed(fitted: Estimation) -> Sample:

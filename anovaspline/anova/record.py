@@ -115,6 +115,8 @@ class Record:
         E[B] under the fit.
     dimensions
         Each term's effective dimension.
+    analysis
+        What returns the components, their spreads and their tests, computed at the first call.
     chosen
         The terms that the search chose, whose p-values would be too small.
     copies

@@ -125,6 +125,11 @@ class Axis(ABC):
         return np.zeros(len(y), dtype=bool)
 
     @property
+    def has_codes(self) -> bool:
+        """Whether its values are numbers whose order and size mean nothing."""
+        return False
+
+    @property
     def unseen_mass(self) -> float:
         """The probability of all values that the data did not hold and that are never drawn."""
         return 0.0

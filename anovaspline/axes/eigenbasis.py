@@ -33,7 +33,7 @@ class Eigenbasis:
         return len(self.roughness)
 
     @cached_property
-    def sizes(self) -> Floats:
+    def mean_squares(self) -> Floats:
         """The mean square of each function's coefficients, which is about that of its values."""
         return np.asarray((self.coefficients**2).mean(axis=0)).ravel()
 

@@ -158,6 +158,10 @@ class CodeAxis(NominalAxis):
 
     elsewhere: Measure
 
+    @property
+    def has_codes(self) -> bool:
+        return True
+
     @cached_property
     def _log_unseen(self) -> float:
         """The log factor that gives `elsewhere` the mass `unseen` off the atoms."""

@@ -36,12 +36,16 @@ class Runs(NamedTuple):
 class _Packed(NamedTuple):
     """Some default axes as flat arrays, with `spans` of their measures' pieces, bases' and atoms.
 
-    The rows of `atoms` are their values, their tolerances and their log masses.
+    For each axis, `diffuse` is the log mass off its atoms, and `bodies` and `coordinates` are the
+    numbers of its measure and its coordinate. The rows of `atoms` are their values, their
+    tolerances and their log masses.
     """
 
     columns: Ints
     modelled: Bools
-    numbers: Floats
+    diffuse: Floats
+    bodies: Floats
+    coordinates: Floats
     spans: Ints
     knots: Floats
     log_densities: Floats
@@ -57,21 +61,27 @@ def _evaluate(y: Floats, axes: _Packed, total: Floats, runs: Runs, beyond: Bools
     for k, j in enumerate(axes.columns):
         if not runs.filled[j]:
             continue
-        (a, c, e), (b, d, f) = axes.spans[k], axes.spans[k + 1]
-        own, body, coordinate = y[j], axes.numbers[k, 1:7], axes.numbers[k, 7:]
-        logs = log_body(own, body, axes.knots[a + k : b + k + 1], axes.log_densities[a:b])
-        u = positions(own, coordinate)
-        first, values = evaluate_pieces(axes.breaks[c + k : d + k + 1], axes.bases[c:d], u)
-        diffuse, lower, upper, outside = axes.numbers[k, 0], body[0], body[1], beyond[j]
+        (knot, piece, atom), (next_knot, next_piece, next_atom) = axes.spans[k], axes.spans[k + 1]
+        own, body, atoms = y[j], axes.bodies[k], axes.atoms[:, atom:next_atom]
+        # Each earlier axis has one more break than it has pieces.
+        knots, breaks = (
+            axes.knots[knot + k : next_knot + k + 1],
+            axes.breaks[piece + k : next_piece + k + 1],
+        )
+        logs = log_body(own, body, knots, axes.log_densities[knot:next_knot])
+        u = positions(own, axes.coordinates[k])
+        first, values = evaluate_pieces(breaks, axes.bases[piece:next_piece], u)
+        diffuse, lower, upper, outside = axes.diffuse[k], body[0], body[1], beyond[j]
         for i in range(n):
             outside[i] = (own[i] < lower) | (own[i] > upper)
             logs[i] = logs[i] + diffuse if (own[i] >= lower) & (own[i] <= upper) else 0.0
-        if f > e:
-            index = atom_indices(own, axes.atoms[0, e:f], axes.atoms[1, e:f])
-            indicate_atoms(index, f - e, d - c + _CUBIC - 1 + f - e, first, values)
+        count = next_atom - atom
+        if count:
+            index = atom_indices(own, axes.atoms[0, atom:next_atom], axes.atoms[1, atom:next_atom])
+            indicate_atoms(index, count, next_piece - piece + _CUBIC - 1 + count, first, values)
             for i in range(n):
                 if index[i] >= 0:
-                    logs[i], outside[i] = axes.atoms[2, e + index[i]], False
+                    logs[i], outside[i] = atoms[2, index[i]], False
         for i in range(n if axes.modelled[k] else 0):
             total[i] += logs[i]
         out, flat = runs.values[n * runs.offsets[j] :], values.reshape(_CUBIC * n)
@@ -79,8 +89,9 @@ def _evaluate(y: Floats, axes: _Packed, total: Floats, runs: Runs, beyond: Bools
             out[i] = flat[i]
         for i in range(n):
             runs.first[j, i] = first[i]
-            for w in range(_CUBIC * (own[i] != own[i])):
-                out[_CUBIC * i + w] = 0
+            if np.isnan(own[i]):
+                for w in range(_CUBIC):
+                    out[_CUBIC * i + w] = 0
 
 
 def _is_default(axis: Axis) -> bool:
@@ -101,7 +112,9 @@ def _packed(axes: dict[int, SplineAxis], modelled: Collection[int]) -> _Packed:
     return _Packed(
         np.array(list(axes)),
         np.array([j in modelled for j in axes]),
-        np.array([[np.log(a.diffuse_mass), *m.numbers, *a.coordinate.numbers] for m, a in pairs]),
+        np.log([axis.diffuse_mass for axis in axes.values()]),
+        np.array([measure.numbers for measure in measures]),
+        np.array([axis.coordinate.numbers for axis in axes.values()]),
         np.cumsum([(0, 0, 0), *pieces], axis=0),
         np.concatenate([measure.breaks for measure in measures]),
         np.concatenate([measure.polynomials for measure in measures]),
@@ -120,7 +133,7 @@ class AxisStack:
         default = {j: a for j, a in enumerate(axes) if isinstance(a, SplineAxis) and _is_default(a)}
         self._packed = _packed(default, modelled) if default else None
         self._others = [j for j in range(len(axes)) if j not in default]
-        self.summing_to_one = set(default)  # The columns whose runs are known to.
+        self.summing_to_one = set(default)  # The columns whose basis functions add up to 1.
 
     def at(self, y: Floats) -> tuple[Floats, Runs]:
         """Return Σ_j log m_j(y_j) over the exact cells of the rows y (columns, n), and the runs.

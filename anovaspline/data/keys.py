@@ -21,6 +21,7 @@ _KEY_SHARE, _TEXT_SHARE, _TEXT_WORDS = 0.5, 0.1, 5
 _NUMERIC_LABELS, _NUMERIC_SHARE = 20, 0.8
 _MISSING_TIES = 10  # Measurements that should tie so often fail to, by chance, once in 22,000.
 _KEY_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uid)$|^id[\W_])|[a-z](Id|ID)$")
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(t|time|day|week|month|quarter|year|period|wave)s?$")
 _AMOUNT = r"-?(?:[$€£¥] ?-?[\d.,]+|[\d.,]+ ?(?:%|[$€£¥]| [a-zA-Z]{1,3})|\d+,[\d.,]+)"
 _YEARS = (1500, 2200)  # Whole numbers between these are years, even if each has one row.
 _GAPS = 10  # The distance between neighbouring values is a mean over so many.
@@ -71,6 +72,11 @@ def refuse_numbers_as_text(name: str, seen: Counter[Any]) -> None:
         f"Column {name!r} holds numbers as text, such as {digits.iloc[0]!r}. Convert it to "
         "numbers, or declare it asp.Categorical() if they are labels."
     )
+
+
+def is_named_as_time(name: object) -> bool:
+    """Tell whether a column's name says that it counts days, weeks or other periods."""
+    return bool(_TIME_NAME.search(str(name)))
 
 
 def are_years(y: Floats) -> bool:

@@ -27,11 +27,15 @@ def tie_tolerance(values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Tally:
-    """A column's distinct values in increasing order, with the count and weight of each."""
+    """A column's distinct values in increasing order, with the count and weight of each.
+
+    `distinct_rows` counts the rows that are copies of each other as one, where that is known.
+    """
 
     values: Floats
     counts: Floats
     weights: Floats
+    distinct_rows: Ints | None = None
 
     @classmethod
     def of(cls, sample: Sample, j: int) -> Tally:
@@ -42,7 +46,8 @@ class Tally:
             np.r_[len(values) > 0, np.diff(values) > tie_tolerance(values[1:]) / 2]
         )
         counts = np.add.reduceat(sample.counts[order], starts)
-        return cls(values[starts], counts, np.add.reduceat(sample.weights[order], starts))
+        weights = np.add.reduceat(sample.weights[order], starts)
+        return cls(values[starts], counts, weights, np.diff(starts, append=len(values)))
 
     @cached_property
     def n(self) -> float:
@@ -55,7 +60,8 @@ class Tally:
 
     def take(self, keep: Ints | slice) -> Tally:
         """Return the tally of the values that an index or a mask selects."""
-        return Tally(self.values[keep], self.counts[keep], self.weights[keep])
+        rows = None if self.distinct_rows is None else self.distinct_rows[keep]
+        return Tally(self.values[keep], self.counts[keep], self.weights[keep], rows)
 
     @cached_property
     def rounding(self) -> float:

@@ -18,7 +18,7 @@ from anovaspline.arrays import BLOCK_ROWS, Floats
 from anovaspline.data import sources
 from anovaspline.data.censoring import Censored, with_intervals
 from anovaspline.data.encoding import Codec
-from anovaspline.data.kinds import Kind
+from anovaspline.data.kinds import Categorical, Kind
 from anovaspline.data.matching import match_columns
 from anovaspline.data.observations import Observations
 from anovaspline.distribution import explanation
@@ -80,7 +80,11 @@ class Density:
     @property
     def kinds(self) -> dict[str, Kind]:
         """Each column's resolved kind, which can be passed again as ``columns=``."""
-        return {self.codecs[j].name: self.codecs[j].kind for j in self.section.shown}
+        codes = {j for j, axis in enumerate(self.section.distribution.axes) if axis.has_codes}
+        return {
+            self.codecs[j].name: Categorical(open=True) if j in codes else self.codecs[j].kind
+            for j in self.section.shown
+        }
 
     def logpdf(self, rows: Any) -> Floats:
         """Return the log density of each row, with its missing cells integrated out.
@@ -241,12 +245,12 @@ class Density:
     def predict(self, name: Any, rows: Any) -> pd.Series:
         """Return one column's best value in each row, given the row's other observed cells.
 
-        That is the conditional mean of a number, or the likeliest label. The rows may lack the
-        column itself, and any values that they have of it are ignored.
+        That is the conditional mean of a number, or the likeliest label or code. The rows may lack
+        the column itself, and any values that they have of it are ignored.
         """
         j, known = self._asked(name, rows)
         codec, rng = self.codecs[j], np.random.default_rng(0)
-        if codec.labels:
+        if codec.labels or self.section.distribution.axes[j].has_codes:
             values, p = explanation.level_probabilities(self.section, j, known)
             y = values[p.argmax(axis=1)]
         else:

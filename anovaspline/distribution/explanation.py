@@ -24,7 +24,7 @@ _LISTED = 300  # So many whole numbers are each scored. More are integrated over
 def has_few_values(axis: Axis) -> bool:
     """Tell whether all of an axis's mass is at so few points that each can be scored."""
     points = axis.cells(_LISTED).points
-    return len(points) <= _LISTED and bool(axis.is_point_mass(points).all())
+    return axis.has_codes or (len(points) <= _LISTED and bool(axis.is_point_mass(points).all()))
 
 
 def _lacks_marginal(section: Section, j: int, rows: Observations) -> bool:

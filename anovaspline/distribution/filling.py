@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 
-from anovaspline.arrays import Bools, Floats
+from anovaspline.arrays import Bools, Floats, nearest
+from anovaspline.axes.axis import Axis
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Periodic
 from anovaspline.data.observations import Observations
@@ -20,19 +21,20 @@ def best_values(
     rows: Observations,
     rng: np.random.Generator,
 ) -> Floats:
-    """Return the rows with the conditional mean or the likeliest label in each unknown cell."""
+    """Return the rows with the conditional mean, or the likeliest label or code, in each gap."""
     y = rows.values.copy()
     for spread in distribution.spreads(rows, rng):
         if len(spread.rows):
-            y[spread.j, spread.rows] = _best(codecs[spread.j], spread)
+            y[spread.j, spread.rows] = _best(codecs[spread.j], distribution.axes[spread.j], spread)
     return distribution.reconciled(y, rows)
 
 
-def _best(codec: Codec, spread: Spread) -> Floats:
+def _best(codec: Codec, axis: Axis, spread: Spread) -> Floats:
     values, p = np.broadcast_arrays(spread.values, spread.probabilities)
-    if codec.labels:
-        places = np.repeat(np.arange(len(p)), p.shape[1]), values.ravel().astype(int)
-        return np.ravel(coo_array((p.ravel(), places)).tocsr().argmax(axis=1))
+    if codec.labels or axis.has_codes:
+        levels = axis.atoms if axis.has_codes else np.arange(len(codec.labels))
+        places = np.repeat(np.arange(len(p)), p.shape[1]), nearest(levels, values.ravel())
+        return levels[np.ravel(coo_array((p.ravel(), places)).tocsr().argmax(axis=1))]
     if isinstance(kind := codec.kind, Periodic):  # The direction of the mean on the circle.
         turns = np.angle((p * np.exp(2j * np.pi * values / kind.period)).sum(axis=1)) / (2 * np.pi)
         return codec.wrap(turns * kind.period)

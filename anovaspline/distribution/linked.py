@@ -17,7 +17,7 @@ from anovaspline.axes.cells import Cells
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution, Marginal, Spread
-from anovaspline.distribution.keys import stranded_by_key, summed_over_keys
+from anovaspline.distribution.keys import stranded_by_key, summed_over_keys, values_of_key
 from anovaspline.distribution.stranded import MOST_COPIES, Completed, Completer
 from anovaspline.links.link import CELLS, Lookup, Relation, Rule
 from anovaspline.links.recording import passes_an_end, recorded
@@ -185,9 +185,10 @@ class Linked(Distribution):
             unseen[emptied[j]] += self.axes[j].log_base(rows.values[j, emptied[j]])
         values += unseen
         stranded = self.links.stranded(y).any(axis=0) & (values > -np.inf)
-        for key in self.links.keyed.keys() & set(self.modelled):
-            if len(own := np.flatnonzero(stranded & stranded_by_key(self.links, key, y))):
-                sums = summed_over_keys(self.inner, self.links, key, y[:, own])
+        for key in (self.links.keyed.keys() - self.links.of.keys()) & set(self.modelled):
+            own = np.flatnonzero(stranded & stranded_by_key(self.links, key, y))
+            if len(own) and (keys := values_of_key(self.axes[key])) is not None:
+                sums = summed_over_keys(self.inner, self.links, key, keys, y[:, own])
                 values[own], stranded[own] = sums + unseen[own], False
         places, rng = np.flatnonzero(stranded), np.random.default_rng(0)
         for some in self.completer.refined(Observations(y[:, places]), rng):

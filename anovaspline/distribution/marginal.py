@@ -90,7 +90,7 @@ def _log_ratios(integrand: Integrand, j: int, y: Floats, points: Floats) -> Floa
 
 
 def all_marginals(integrand: Integrand, row: Observations) -> dict[int, Marginal]:
-    """Return each empty cell's marginal from one joint tree to draw or to average.
+    """Return each empty cell's marginal from one joint tree, finely enough for a plot or a mean.
 
     Where there is no tree it comes from one set of draws, and the row must be wholly empty.
     """

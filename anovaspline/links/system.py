@@ -22,9 +22,9 @@ from anovaspline.links.link import Link, Lookup
 from anovaspline.links.trend import Numeric, Trend, Trends
 
 _CERTAIN = 0.999  # A level with this probability, given the lookups of it, is taken as known.
-_IMPOSSIBLE = (
-    -1e3
-)  # Stands for log 0, so that a value that no key allows leaves the keys as they are.
+# This stands for log 0, so that a value that no key allows leaves the keys as they are.
+_IMPOSSIBLE = -1e3
+_ALL_BUT = 0.98  # Numbers with this share of their margin leave next to no room for new ones.
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Links:
             r, own = trends.inward(y)
             z[trends.columns], factors[trends.columns] = r, np.where(np.isnan(r), 0, own)
         for link in self._rules:
-            z[link.column] = 0
+            z[link.column] = link.residual(y)
         return z, factors
 
     def inner(self, y: Floats) -> Floats:
@@ -154,20 +154,29 @@ class Links:
     def without_unseen_keys(self, y: Floats) -> tuple[Floats, dict[int, Bools]]:
         """Return the rows with each unseen key emptied, and the cells of each column that were.
 
-        A new town lies in some region as the seen ones do. Its numbers and its other unseen labels
-        need match none of theirs, so they are emptied with it, and count by their margins.
+        A new town lies in some region as the seen ones do, whether regions have names or numbers.
+        Its measurements and its unseen labels need match none of theirs, so they are emptied with
+        it, and count by their margins.
         """
         emptied: dict[int, Bools] = {}
         for key, columns in self.keyed.items():
             if self.axes[key].unseen_mass and (new := self.axes[key].is_unseen(y[key])).any():
                 emptied[key] = new
                 for j in columns:
-                    own = self.axes[j].is_unseen(y[j]) if self.codecs[j].labels else ~np.isnan(y[j])
-                    emptied[j] = new & own
+                    emptied[j] = new & ~np.isnan(y[j]) & ~self._is_level(j, y[j])
         y = y.copy() if emptied else y
         for j, cells in emptied.items():
             y[j, cells] = np.nan
         return y, emptied
+
+    def _is_level(self, j: int, y: Floats) -> Bools:
+        """Tell which values of a keyed column are seen labels, or numbers that serve as such."""
+        axis, link = self.axes[j], self.of[j]
+        if self.codecs[j].labels:
+            return ~axis.is_unseen(y)
+        levels = np.unique(link.values) if isinstance(link, Lookup) else np.empty(0)
+        levels = levels[axis.is_point_mass(levels)]
+        return np.isin(y, levels) & (np.exp(axis.log_base(levels)).sum() > _ALL_BUT)
 
     def deduced(self, y: Floats, among: Collection[int] | None = None) -> Floats:
         """Return the rows with each unknown key filled in, where its lookups leave no doubt."""

@@ -70,9 +70,9 @@ def contributions(record: Record, y: Floats, logpdf: Floats) -> xr.DataArray:
     axes, factors, empty = record.distribution.axes, {}, np.isnan(y).any(axis=0)
     if links := record.links:
         y = links.deduced(y)
-        each = links.inward(y)[1]
+        z, each = links.inward(y)
         factors = {link_label(links.codecs[j].name): each[j] for j in links.of}
-        empty, y = np.isnan(y).any(axis=0), links.inner(y)
+        empty, y = np.isnan(y).any(axis=0), z
     missing = np.isnan(y) | np.array([axis.is_unseen(v) for axis, v in zip(axes, y, strict=True)])
     filled = np.where(missing, record.coverage.ranges[:, :1], y)
     possible = np.array([record.distribution.possible(j, v) for j, v in enumerate(filled)])

@@ -19,7 +19,8 @@ RANKS = {2: (1, 2, 3, 5), 3: (1, 2, 3)}  # The nested tests of a pair and of a t
 _SHORTLIST_SQUASH, _RANKING_SQUASH = 4.0, 2.0
 # Third moments cost the cube of the number of functions. Past this many, each column gets fewer.
 _TRIPLE_FUNCTIONS = 60
-_CLEAR_RESIDUAL = 5  # The standard errors by which a column must still vary with its residual.
+# A sum of n products of unit size errs by √n. That of a column and its residual must be so many √n.
+_CLEAR_RESIDUAL = 5
 _ROWS_PER_COLUMN = 10  # With fewer, the determinant of a covariance is mostly chance.
 
 

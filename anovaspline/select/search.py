@@ -40,7 +40,7 @@ _PROPOSAL_ROUNDS, _PROPOSAL_EFFORT = 5, 0.3
 # Refused terms that are worth so many nats per row justify a dense fit, which takes a few times as
 # long and has an error of about 0.02 in C.
 _CLEARLY = 0.15
-_FEW_ROWS = 1000
+_FEW_ROWS = 1000  # With fewer, a dense fit of continuous columns takes several times as long.
 _WORTH_IT = 0.05  # A first dense round that gains less is given up, for the exact model.
 
 

@@ -22,5 +22,5 @@ def next_caution(step: Step[PenalisedLikelihood]) -> float:
         return estimate.caution / _DECAY * matters
     if not 0 < step.length < _CUT:
         return estimate.caution
-    size = float(estimate.space.sizes @ step.direction**2)
+    size = float(estimate.space.mean_squares @ step.direction**2)
     return estimate.caution + step.slope * (1 / step.length - 1) / size

@@ -20,9 +20,9 @@ from anovaspline.solve.smoothing import edf
 FIRST_REACH = 10.0  # About the most by which a first step changes a grouped coefficient.
 ROUGH = 0.02  # The share of a step's gain that conjugate gradients may usually leave.
 _ROUNDING = 1e-12  # Of C.
-# θ shrinks by the second number for as long as the value rises by the first, in nats per row, for
-# each unit by which log θ falls.
-_ADRIFT, _BACKING = 2.0, 0.9
+# At a maximum, θ · gradient is 0. Below minus so many nats per row, a far mode holds the mass.
+_ADRIFT = 2.0
+_BACKING = 0.9  # Each step back from such a mode multiplies θ by this.
 _SLOWEST_PACE = 0.05  # A slower coefficient is all but unobserved, and not worth waiting for.
 
 
@@ -68,7 +68,10 @@ class PenalisedLikelihood(newton.Objective):
         Among hundreds of groups, some have next to no curvature where their rows are, and would
         cut every step short. Their damping vanishes with the gradient.
         """
-        space, damping = self.estimate.space, self.estimate.caution * self.estimate.space.sizes
+        space, damping = (
+            self.estimate.space,
+            self.estimate.caution * self.estimate.space.mean_squares,
+        )
         for s in space.grouped:
             damping[space.slices[s]] += np.abs(self.gradient[space.slices[s]]) / self.reach
         return damping
@@ -114,7 +117,9 @@ class PenalisedLikelihood(newton.Objective):
         estimate = self.estimate
         if not estimate.caution or slope <= 0:
             return 0.0
-        return min(estimate.caution * float(estimate.space.sizes @ direction**2) / slope, 1 - 1e-9)
+        return min(
+            estimate.caution * float(estimate.space.mean_squares @ direction**2) / slope, 1 - 1e-9
+        )
 
     def steadied(self) -> Self:
         """Return the objective at a smaller θ, if a mode away from the data holds the mass here.

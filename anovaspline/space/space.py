@@ -186,12 +186,13 @@ class Space:
         return carried
 
     @cached_property
-    def sizes(self) -> Floats:
+    def mean_squares(self) -> Floats:
         """About the mean square of each function, if every value of its axes counts alike."""
         parts = [np.empty(0)]
         for s, ranks in self.ranks.items():
             along = (
-                self.axes[j].eigenbasis(len(s)).sizes[:k] for j, k in zip(s, ranks, strict=True)
+                self.axes[j].eigenbasis(len(s)).mean_squares[:k]
+                for j, k in zip(s, ranks, strict=True)
             )
             parts.append(reduce(np.multiply.outer, along).ravel())
         return np.concatenate(parts)

@@ -64,8 +64,28 @@ def test_codes_survive_a_save(fitted, tmp_path):
     pd.testing.assert_frame_equal(loaded.summary(), model.summary())
 
 
-def test_a_declared_measurement_is_no_code(fitted):
-    assert not has_codes(asp.fit(fitted[1], columns={"firm": asp.Continuous()}))
+@pytest.mark.parametrize("kind", [asp.Continuous(), asp.Discrete()])
+def test_a_declared_number_is_no_code(fitted, kind):
+    assert not has_codes(asp.fit(fitted[1], columns={"firm": kind}))
+
+
+def test_the_kinds_of_a_fit_keep_its_codes_apart(fitted):
+    _, table, model = fitted
+    again = asp.fit(table, columns=model.kinds)
+    assert again.logpdf(table).mean() == pytest.approx(model.logpdf(table).mean(), abs=0.02)
+
+
+def test_a_later_day_follows_the_last_ones(rng):
+    day = rng.integers(120, size=3000)
+    sales = day / 20 + 1.5 * (day % 7 == 5) * rng.choice([1, 1.2], 3000) + np.sin(day * 2.7)
+    model = asp.fit({"day": day, "sales": sales + rng.normal(0, 0.3, 3000)})
+    assert model.predict("sales", {"day": [121]})[0] > 5
+
+
+def test_a_large_table_keeps_its_rare_codes(rng):
+    firm = np.r_[rng.integers(100, size=200_000), 100 + np.arange(100)]
+    model = asp.fit({"firm": firm, "x": rng.normal(size=200)[firm] + rng.normal(size=len(firm))})
+    assert "200 codes" in model.summary(importance=False)["kind"].iloc[0]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -99,3 +119,51 @@ def test_a_missing_key_is_summed_over(with_size):
     rows = table[:20]
     each = [model.logpdf(rows.assign(firm=firm)) for firm in sizes.index]
     assert model.logpdf(rows.assign(firm=np.nan)) == pytest.approx(logsumexp(each, 0), abs=0.01)
+
+
+@pytest.mark.parametrize("key", ["age", "firm"])
+def test_a_lookup_has_mass_one_without_its_key(rng, key):
+    """Ages lie on a lattice, and some of the firms are seen once."""
+    n = 4000
+    values = rng.integers(18, 90, n) if key == "age" else rng.geometric(0.01, n).astype(str)
+    groups = pd.Series(rng.choice(list("abcd"), n)).groupby(values).transform("first")
+    table = pd.DataFrame({key: values, "group": groups, "x": rng.normal(size=n)})
+    table[key] = table[key] if key == "age" else "f" + table[key]
+    model = asp.fit(table)
+    assert model.links.formula.tolist() == [f"group = lookup({key})"]
+    shares = np.exp(model.marginal("group").logpdf({"group": list("abcd")}))
+    assert shares.sum() == pytest.approx(1, abs=2e-3)
+    assert shares == pytest.approx(groups.value_counts(normalize=True).sort_index(), abs=0.03)
+
+
+def test_an_empty_code_is_filled_with_a_code(with_size):
+    _, table, model = with_size
+    rows = table[:100].assign(firm=np.nan)
+    for filled in (model.predict("firm", rows), model.impute(rows, how="best").firm):
+        assert filled.isin(table.firm).all()
+        assert np.mean(filled == table.firm[:100]) > 0.7
+
+
+def test_a_new_code_keeps_what_its_numbered_sector_says(rng):
+    means, table = panel()
+    table["sector"] = (1 + means.rank() // 13).astype(int)[table.firm].to_numpy()
+    model = asp.fit(table)
+    assert model.links.formula.tolist() == ["sector = lookup(firm)"]
+    predicted = model.predict("x", {"firm": [101] * 5, "sector": [1, 2, 3, 4, 5]})
+    assert predicted.to_numpy() == pytest.approx(table.groupby("sector").x.mean(), abs=0.1)
+
+
+def test_a_lookup_survives_empty_keys_unless_they_favour_a_value(rng):
+    _, table = panel()
+    table["sector"] = np.array(list("abcde"))[table.firm % 7 % 5]
+    at_random = table.assign(firm=table.firm.mask(rng.random(len(table)) < 0.15))
+    assert asp.fit(at_random).links.formula.tolist() == ["sector = lookup(firm)"]
+    in_one_sector = table.assign(firm=table.firm.mask(table.sector == "e"))
+    drawn = asp.fit(in_one_sector).sample(5000, seed=0)
+    assert np.mean(drawn.sector == "e") == pytest.approx(np.mean(table.sector == "e"), abs=0.03)
+
+
+def test_codes_are_found_beneath_growth(rng):
+    pig, week = np.divmod(np.arange(840), 12)
+    weight = 25 + 7 * week + rng.normal(0, 6, 70)[pig] + rng.normal(0, 3, 840)
+    assert has_codes(asp.fit({"pig": pig, "week": week, "weight": weight}))

@@ -221,3 +221,10 @@ def test_draws_in_single_precision_keep_to_their_bounds(rng):
 
 def test_a_sparse_column_can_be_drawn(rng):
     assert draws(pd.arrays.SparseArray(rng.poisson(1, 300)), 100).dtype.kind == "i"
+
+
+def test_rows_that_were_entered_twice_are_neither_drawn_nor_kept(rng):
+    rows = rng.normal(size=(3000, 3))
+    model = asp.fit(np.r_[rows, rows[:400]])
+    assert not np.isin(model.sample(3000, seed=0), rows).any()
+    assert not any(codec.precision.repeats for codec in model.record.codecs)

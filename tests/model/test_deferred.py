@@ -1,7 +1,9 @@
 """The analysis that a fit puts off until it is asked for."""
 
 import copy
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,3 +42,12 @@ def test_a_pickle_has_the_analysis_and_not_the_rows(rng, given):
     assert np.mean(kept) < 0.2  # Some knots and ends are values of the table.
     for other in (pickle.loads(pickled), copy.deepcopy(model)):
         pd.testing.assert_frame_equal(other.summary(), model.summary())
+
+
+def test_a_dropped_model_frees_its_sample_at_once(rng):
+    gc.disable()
+    try:
+        work = weakref.ref(asp.fit(markov_chain(rng, 600, 3)[0]).record.analysis)
+        assert work() is None
+    finally:
+        gc.enable()

@@ -25,6 +25,8 @@ _ROWS = 8192  # So many show whether rows are alike.
 _OF_THE_WHOLE, _OF_THE_REST, _ERRORS = 0.1, 0.2, 6
 _COMMONEST = 0.2  # A value with more of the rows is the mode of a count.
 _SLIPS = 0.05  # The share of the codes that may have a second value of a fact about them.
+_ROWS_PER_COLUMN = 20  # With fewer, a regression on the other columns is too noisy to help.
+_RIDGE = 0.01  # It keeps the rounding error of an exact relation from passing for a residual.
 _LEVELS = 3  # A column of labels is judged on so many of its commonest.
 
 
@@ -84,13 +86,19 @@ def _others_jump(table: Table, j: int) -> bool:
 
 
 def _other_columns(table: Table, y: Floats, j: int) -> Iterator[Floats]:
-    """Yield the normal scores of each other number, and the indicators of each label's levels."""
-    for k, codec in enumerate(table.rows.codecs):
-        if k == j or np.isnan(y[k]).all():
-            continue
-        if not codec.labels:
-            yield normal_scores(y[k])
-            continue
+    """Yield the other numbers' normal scores, their residuals, and indicators of the labels.
+
+    A subject's own level may show only once growth with time has been taken out.
+    """
+    codecs = table.rows.codecs
+    others = [k for k in range(len(codecs)) if k != j and not np.isnan(y[k]).all()]
+    scores = np.array([normal_scores(y[k]) for k in others if not codecs[k].labels])
+    yield from scores
+    if 1 < len(scores) < y.shape[1] / _ROWS_PER_COLUMN:
+        z = np.nan_to_num(scores)
+        precision = np.linalg.inv(z @ z.T / z.shape[1] + _RIDGE * np.eye(len(z)))
+        yield from np.where(np.isnan(scores), np.nan, precision @ z)
+    for k in (k for k in others if codecs[k].labels):
         levels, counts = np.unique(y[k, ~np.isnan(y[k])], return_counts=True)
         for level in levels[np.argsort(-counts, kind="stable")[: min(_LEVELS, len(levels) - 1)]]:
             yield np.where(np.isnan(y[k]), np.nan, y[k] == level)

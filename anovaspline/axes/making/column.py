@@ -122,7 +122,7 @@ def label_column(codec: Codec, tally: Tally, rows: Floats, shrunk: bool) -> Colu
 
 def code_column(codec: Codec, tally: Tally) -> Column:
     """Make the axis of whole numbers that are codes."""
-    codec = codec if isinstance(codec.kind, Discrete) else replace(codec, kind=Discrete())
+    codec = replace(codec, kind=Discrete())
     axis, count = code_axis(codec, tally), len(tally.values)
     uncertainty = share_uncertainty(axis, tally.n)
     return Column.of(

@@ -19,6 +19,7 @@ from anovaspline.axes.making.column import (
 )
 from anovaspline.axes.making.levels import is_few_valued
 from anovaspline.data.encoding import Codec
+from anovaspline.data.keys import is_named_as_time
 from anovaspline.data.kinds import Continuous, Discrete, Kind
 from anovaspline.data.survey import LEAVE_OUT
 from anovaspline.data.table import Table
@@ -83,7 +84,8 @@ def make_columns(
                 np.where(np.isnan(y[j]), 0, axis.log_base(np.nan_to_num(y[j])))
                 for j, axis in gapped.items()
             ]
-            return np.isinf(masses).any(axis=0)
+            unseen = [axis.is_unseen(y[j]) for j, axis in gapped.items()]
+            return np.any([*np.isinf(masses), *unseen], axis=0)
 
         if gapped and (wider := table.with_rows(impossible)) is not table:
             return make_columns(wider, declared, settings, tick)
@@ -93,12 +95,12 @@ def make_columns(
 def _free_numbers(
     table: Table, declared: Mapping[str, Kind | None], settings: Settings
 ) -> Iterator[int]:
-    """Yield the columns that may be taken for codes. A given one must take any value smoothly."""
+    """Yield the columns that may be codes. Times and given columns must take new values."""
     barred = {*settings.given, *settings.unshrunk, *table.rows.censored}
     for j, codec in enumerate(table.rows.codecs):
-        kind = declared[codec.name]
-        numeric = isinstance(kind, Discrete) or not (kind or codec.labels or codec.is_time)
-        if numeric and settings.is_automatic and j not in barred:
+        if declared[codec.name] or codec.labels or codec.is_time or is_named_as_time(codec.name):
+            continue
+        if settings.is_automatic and j not in barred:
             yield j
 
 

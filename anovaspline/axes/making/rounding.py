@@ -30,6 +30,9 @@ _FINEST_HEAP = 1e-9  # Of a typical value. On a finer grid, large values lie by 
 _MOST_KNOWN = 1000
 # Values recur if they fall short by this share of the rows, and of what rounding alone would leave.
 _RECURRING_SHARE = 0.1
+# Where this share of the rows has a value that is seen thrice, the values come from a list, as
+# prices do, and even whole rows recur.
+_LISTED_SHARE = 0.8
 _FEWEST_REPEATS, _MOST_REPEATS = 5, 5000  # More recurring values than this count as a continuum.
 _EM_STEPS = 30
 
@@ -49,9 +52,18 @@ def with_precision(codec: Codec, tally: Tally, axis: Axis, extent: Floats) -> Co
     precision = _with_grids(precision, rest, _TIME_UNITS if codec.is_time else _DECIMAL_UNITS)
     if codec.storage == "datetime":
         precision = replace(precision, calendar=Calendar.of(rest.values, rest.counts))
+    rest = _without_copies(rest)
     if axis.is_adaptive and not precision.calendar and _recur(rest, precision):
         precision = replace(precision, repeats=_repeats(rest, axis, codec))
     return replace(codec, precision=precision)
+
+
+def _without_copies(tally: Tally) -> Tally:
+    """Count a row that was entered twice once, so that its values are neither kept nor drawn."""
+    is_list = tally.counts[tally.counts > 2].sum() >= _LISTED_SHARE * tally.counts.sum()
+    if is_list or tally.distinct_rows is None:
+        return tally
+    return replace(tally, counts=tally.distinct_rows.astype(float))
 
 
 def _recur(tally: Tally, precision: Precision) -> bool:

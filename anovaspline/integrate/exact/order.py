@@ -59,9 +59,9 @@ def eliminate(
     """Return a greedy order in which to eliminate the variables that are not in `keep`.
 
     Eliminating a variable joins all its neighbours. The next is the one whose new edges have the
-    fewest cells (weighted min-fill), and then the one with the smallest clique. Of equals, the
-    longest leaves the smallest message. The order stops after the first clique of more than `limit`
-    cells.
+    fewest cells (weighted min-fill), and then the one with the smallest clique. A tie goes to the
+    variable with most nodes, since its message is smallest. The order stops after the first clique
+    of more than `limit` cells.
     """
     graph = _Graph(lengths, scopes)
 

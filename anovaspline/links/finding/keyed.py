@@ -42,12 +42,9 @@ def keyed_forms(
 
 def _barely_moving(within: Floats, between: Floats) -> list[int]:
     """Return the columns whose steps `within` a key are far shorter than `between` any rows."""
-    (own, moves), (anywhere, _) = (
-        (np.nansum(steps**2, axis=1) / np.isfinite(steps).sum(axis=1).clip(1), np.abs(steps) > 0)
-        for steps in (within, between)
-    )
-    tight = (own < _OF_THE_COLUMN**2 * anywhere) & (moves.sum(axis=1) >= _FEWEST_STEPS)
-    return np.flatnonzero(tight).tolist()
+    (own, _, moves), (anywhere, _, _) = _mean_squares(within), _mean_squares(between)
+    tight = np.diag(own) < _OF_THE_COLUMN**2 * np.diag(anywhere)
+    return np.flatnonzero(tight & (np.diag(moves) >= _FEWEST_STEPS)).tolist()
 
 
 def _moving_together(within: Floats, between: Floats) -> list[list[int]]:

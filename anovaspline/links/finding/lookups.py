@@ -8,7 +8,7 @@ from anovaspline.axes.making.column import Column
 from anovaspline.data.sample import Sample
 from anovaspline.data.ties import Tally
 from anovaspline.links.finding.forms import EXCEPTIONS
-from anovaspline.links.finding.scope import MOST_STRANDED
+from anovaspline.links.finding.scope import MOST_STRANDED, MOST_STRANDED_IF_TIGHT
 from anovaspline.links.link import Lookup
 
 _EVIDENCE = 20.0  # Nats. Independent columns agree so well once in 10⁹ pairs.
@@ -17,6 +17,7 @@ _UNASKED_EXCEPTIONS = EXCEPTIONS / 4
 # Where more of the rows than this have a key of their own, new rows will often have unseen keys.
 _MOST_SINGLETONS = 0.1
 _GLANCE, _GLANCE_PER_KEY = 128, 4  # Most pairs are ruled out on so many rows.
+_UNEVEN = 0.01  # The share of the rows by which the lack of a key may favour some values.
 
 
 def lookup(
@@ -75,14 +76,29 @@ def lookups(
             continue
         used = {parent, *found, *(link.parent for link in found.values())}
         for j in _at_a_glance(sample, parent, len(counts), [j for j in children if j not in used]):
-            stranded = np.isnan(sample.y[parent]) & ~np.isnan(sample.y[j])
             fewer_values = 1 < len(Tally.of(sample, j).values) <= len(counts)
-            if not fewer_values or sample.weights @ stranded > MOST_STRANDED * sample.n:
+            if not fewer_values or _strands_too_much(sample, j, parent):
                 continue
             link, evidence, exceptions = lookup(j, parent, columns, sample)
             if evidence > _EVIDENCE and exceptions <= _UNASKED_EXCEPTIONS and suits(j, parent):
                 found[j] = link
     return list(found.values())
+
+
+def _strands_too_much(sample: Sample, j: int, parent: int) -> bool:
+    """Tell whether a fit would lose by ignoring column j in the rows that lack the key.
+
+    It loses little if they have each of its values in the same share as the other rows do.
+    """
+    seen = ~np.isnan(sample.y[j])
+    lacking, counts = np.isnan(sample.y[parent, seen]), sample.counts[seen]
+    share = sample.weights[seen] @ lacking / sample.n
+    if not MOST_STRANDED < share <= MOST_STRANDED_IF_TIGHT:
+        return bool(share > MOST_STRANDED)
+    which = np.unique(sample.y[j, seen], return_inverse=True)[1]
+    expected = np.bincount(which, counts) * np.average(lacking, weights=counts)
+    excess = np.bincount(which, counts * lacking) - expected - 2 * np.sqrt(expected)
+    return bool(excess.clip(0).sum() > _UNEVEN * counts.sum())
 
 
 def _at_a_glance(sample: Sample, parent: int, keys: int, children: Sequence[int]) -> list[int]:

@@ -18,7 +18,7 @@ from anovaspline.links.finding.forms import NEARLY_EXACT, Forms
 from anovaspline.links.finding.pairs import beyond_a_tree, pair_informations, worth_in_tree
 from anovaspline.links.finding.regression import QUICK
 from anovaspline.links.finding.relations import relation
-from anovaspline.links.finding.scope import MOST_STRANDED, Scope
+from anovaspline.links.finding.scope import MOST_STRANDED, MOST_STRANDED_IF_TIGHT, Scope
 from anovaspline.links.finding.trends import (
     may_be_mostly_equal,
     mostly_equal,
@@ -34,7 +34,6 @@ from anovaspline.links.trend import Numeric
 _ONE_PARENT, _SEVERAL_PARENTS, _GIVEN_PARENTS = 0.04, 0.3, 0.45
 _WHOLE = 0.1  # The same for whole numbers, whose trend has a constant spread and can pass an end.
 _SHORT = 3  # Products. A longer formula that is not exact is a regression, whichever way round.
-_MOST_STRANDED_IF_TIGHT = 0.25  # A tight link gives one lost parent back, so it may strand more.
 _SCREENED = 1.5  # A rough look may overstate the share that is left by this factor.
 _SIMPLER = 0.02  # Nats per row that each further coefficient must gain, between rival formulas.
 _HUB_DOUBT = 0.15  # Nats per row by which the worth of a column's pairs may be off.
@@ -164,7 +163,7 @@ class Elimination:
         sample, tight = self.forms.sample, link.is_tight
         lost = np.isnan(sample.y[modelled]).sum(axis=0)
         stranded = sample.weights @ ((lost > tight) & ~np.isnan(sample.y[j])) / sample.weights.sum()
-        affordable = stranded <= (_MOST_STRANDED_IF_TIGHT if tight else MOST_STRANDED)
+        affordable = stranded <= (MOST_STRANDED_IF_TIGHT if tight else MOST_STRANDED)
         return link if link.left <= limit and affordable else None
 
     @cached_property

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 MOST_STRANDED = 0.05  # The share of the rows in which a link may leave its cell unused in the fit.
+MOST_STRANDED_IF_TIGHT = 0.25  # A tight link gives one lost parent back, so it may strand more.
 
 
 @dataclass(frozen=True)
