@@ -291,7 +291,7 @@ class Model(Density):
         """Figures: ``components``, ``pair``, ``graph``, ``marginals``, ``explain`` and more."""
         from anovaspline.plot import Plots
 
-        return Plots(self, self._positions, self._ordered, self._fitted and self._fitted[0])
+        return Plots(self, self._positions, self._ordered, self._fitted)
 
     def report(self, path: str | os.PathLike[str], rows: Any = None) -> None:
         """Write one self-contained HTML page of what was found, in sentences and figures.

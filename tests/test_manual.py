@@ -17,7 +17,11 @@ run = runpy.run_path(str(DOCS / "pages.py"))["run"]
 
 
 def test_readme(tmp_path):
-    assert ("species", "island") in run(DOCS.parent / "README.md", tmp_path)["model"].terms
+    page = run(DOCS.parent / "README.md", tmp_path)
+    assert [s for s in page["model"].terms if "island" in s][1:] == [("species", "island")]
+    assert (page["oddest"], page["why"]) == (293, "bill_length_mm")
+    assert page["penguins"].loc[178, ["species", "body_mass_g"]].tolist() == ["Gentoo", 4100]
+    assert page["sexes"].loc[178, "female"] > 0.99
 
 
 def test_settings(tmp_path):

@@ -12,6 +12,7 @@ from anovaspline.anova.coverage import Histogram
 from anovaspline.anova.record import Record
 from anovaspline.arrays import Floats, nearest
 from anovaspline.data.observations import Observations
+from anovaspline.data.sample import Sample
 from anovaspline.distribution.distribution import Marginal
 from anovaspline.distribution.marginal import all_marginals
 from anovaspline.errors import DataError
@@ -26,7 +27,7 @@ from anovaspline.terms import as_names
 
 MAX_PANELS = {1: 60, 2: 20, 3: 3}  # The most terms shown by default, for each order.
 # A distribution given another column comes from so many draws, which are slower if any is given.
-_DRAWS, _CONDITIONAL_DRAWS = 30_000, 10_000
+_DRAWS, _CONDITIONAL_DRAWS = 60_000, 10_000
 _LINKED_CELLS = 50  # A linked column's density is that of the draws, in so many cells.
 _NO_TERM = "The model has no term for this pair.\nOther columns or a link may still join them."
 
@@ -43,10 +44,20 @@ class Plots:
         model: Any,
         positions: Callable[[Sequence[str]], list[int]],
         term: Callable[[Sequence[str]], Subset],
-        rows: Observations | None,
+        fitted: tuple[Observations, Sample] | None,
     ) -> None:
-        self._model, self._positions, self._term, self._rows = model, positions, term, rows
+        self._model, self._positions, self._term, self._fitted_rows = model, positions, term, fitted
         self._record: Record = model.record
+
+    @cached_property
+    def _rows(self) -> Observations | None:
+        """The fitted rows, each as often as its count and its weight ask."""
+        if not self._fitted_rows:
+            return None
+        rows, sample = self._fitted_rows
+        count = int(np.clip(sample.counts.sum(), len(rows), max(len(rows), _DRAWS)))
+        places = (np.arange(count) + 0.5) / count * sample.weights.sum()
+        return rows[np.searchsorted(np.cumsum(sample.weights), places)]
 
     def leading_terms(self) -> list[tuple[str, ...]]:
         """Return up to 60 main effects, and the 20 pairs and 3 larger terms that matter most."""
@@ -170,7 +181,9 @@ class Plots:
             return record.coverage.histograms[j], self._fitted[j] if joint else None
         y = self._rows.values if self._rows else self.draws
         values = np.empty(0) if y is None else y[j]
-        data = Histogram.of(variable.axis, values, np.ones(len(values)), 0.0)
+        precision = record.links.codecs[j].precision
+        rounding = float(precision.units[0]) if precision and len(precision.units) else 0.0
+        data = Histogram.of(variable.axis, values, np.ones(len(values)), rounding)
         if not joint or self.draws is None:
             return data, None
         cells = variable.axis.cells(_LINKED_CELLS)

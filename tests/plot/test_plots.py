@@ -211,3 +211,11 @@ def test_names_and_levels_in_other_scripts_use_installed_fonts(rng, tmp_path, mo
     for figure in (plot.components(), plot.graph(), plot.marginals()):
         figure.savefig(io.BytesIO(), format="raw", dpi=30)
     assert figure.axes[0].xaxis.label.get_fontfamily()[0] == "sans-serif"
+
+
+def test_the_bars_of_a_linked_count_are_one_unit_wide(rng):
+    a, b = rng.poisson(4, (2, 1500))
+    ax = asp.fit({"a": a, "b": b, "total": a + b}).plot.marginals("total").axes[0]
+    heights, edges, _ = ax.patches[0].get_data()
+    assert np.all(np.diff(edges) == 1)
+    assert heights.max() == pytest.approx(np.bincount(a + b).max() / 1500, abs=0.02)
