@@ -476,3 +476,16 @@ def test_links_can_be_stated_or_switched_off():
         asp.fit(table, links={"a": "b", "b": "a"})
     with pytest.raises(asp.DataError, match="'c' has no link"):
         asp.fit(table, links={"c": "a"})
+
+
+def test_two_columns_that_mostly_equal_a_linked_one_both_follow_it(rng):
+    first = rng.lognormal(3, 1, 3000)
+    second = first + rng.lognormal(3, 1, 3000) * (rng.random(3000) < 0.15)
+    third = second + rng.lognormal(3, 1, 3000) * (rng.random(3000) < 0.2)
+    fourth = second + rng.lognormal(3, 1, 3000) * (rng.random(3000) < 0.4)
+    table = pd.DataFrame({"first": first, "second": second, "third": third, "fourth": fourth})
+    model = asp.fit(table)
+    drawn = model.sample(5000, seed=0)
+    assert len(model.links) == 3
+    for name, share in {"first": 0.85, "third": 0.8, "fourth": 0.6}.items():
+        assert np.isclose(drawn[name], drawn.second).mean() == pytest.approx(share, abs=0.06)

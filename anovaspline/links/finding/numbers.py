@@ -1,7 +1,7 @@
 """The links among columns of numbers.
 
-Each step takes out the column that the remaining ones predict best. An exact relation may also use
-columns that were taken out, so long as no link becomes its own ancestor.
+Each step takes out the column that the remaining ones predict best. An exact relation or a near
+copy may also use columns that were taken out, so long as no link becomes its own ancestor.
 """
 
 from collections import Counter
@@ -104,8 +104,22 @@ class Elimination:
                 offers.pop(link.column, None)
                 if link.column != best.column:  # Its column may keep a second law.
                     offers |= self._remade(best)
+        self._take_copies()
         order = TopologicalSorter({j: link.parents for j, link in reversed(self.taken.items())})
         return [self.taken[j] for j in order.static_order() if j in self.taken]
+
+    def _take_copies(self) -> None:
+        """Let a column follow one that was taken out before it, if they are mostly equal."""
+        for j in self.scope.children:
+            old = self.taken.get(j)
+            if (old and old.is_exact) or not (
+                self._loosest(j) and may_be_mostly_equal(self.forms, j)
+            ):
+                continue
+            same = mostly_equal(self.forms, j, self._usable(j, exact=True) & self.taken.keys())
+            link = same and self._offer(j, same.parents)
+            if link and (not old or link.gain > old.gain):
+                self.taken[j] = link
 
     def _usable(self, j: int, exact: bool) -> set[int]:
         """Return the columns that a link of column j may now use."""
