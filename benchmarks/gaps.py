@@ -12,7 +12,6 @@ import pandas as pd
 import tables
 from common import timed
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import anovaspline as asp

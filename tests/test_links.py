@@ -489,3 +489,14 @@ def test_two_columns_that_mostly_equal_a_linked_one_both_follow_it(rng):
     assert len(model.links) == 3
     for name, share in {"first": 0.85, "third": 0.8, "fourth": 0.6}.items():
         assert np.isclose(drawn[name], drawn.second).mean() == pytest.approx(share, abs=0.06)
+
+
+def test_a_stray_value_does_not_carry_off_the_predictions(rng):
+    a, b = rng.lognormal(1, 0.3, (2, 3000))
+    product = a * b * rng.lognormal(0, 0.005, 3000)
+    table = pd.DataFrame({"a": a, "b": b, "product": product})
+    table.loc[np.argsort(-a)[:3], "product"] *= [8, 6, 0.1]
+    model = asp.fit(table)
+    name = model.links.column[0]
+    largest = table.nlargest(50, "a")[3:]
+    assert model.predict(name, largest).to_numpy() == pytest.approx(largest[name], rel=0.02)

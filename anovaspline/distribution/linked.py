@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import structural_rank
 
 from anovaspline.arrays import Bools, Floats, nearest
+from anovaspline.axes.axis import Axis
 from anovaspline.axes.cells import Cells
 from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
@@ -250,6 +251,7 @@ class Linked(Distribution):
         for spread in self.inner.spreads(self._inward(rows[plain]), rng):
             own, values = plain[spread.rows], spread.values
             if link := self.links.of.get(spread.j):
+                values = _within_splines(self.inner.axes[spread.j], values)
                 values = np.broadcast_to(values, (len(own), values.shape[1]))
                 values = np.array([link.value(y[:, own], r) for r in values.T]).T
             yield replace(spread, rows=own, values=values)
@@ -262,22 +264,28 @@ class Linked(Distribution):
         effective = np.clip(_EFFECTIVE_FOR_MEANS / max(int(tangled.sum()), 1), *_EFFECTIVE_FOR_MEAN)
         for some in self.completer.refined(rows[tangled], rng, effective):
             own, shares = np.flatnonzero(tangled)[some.rows], some.shares
+            copies = self._restrained(some.copies, lacking[:, own])
             for j, cells in enumerate(lacking[:, own]):
-                yield Spread(
-                    j, own[cells], self._restrained(j, some.copies[j, cells]), shares[cells]
-                )
+                yield Spread(j, own[cells], copies[j, cells], shares[cells])
 
-    def _restrained(self, j: int, y: Floats) -> Floats:
-        """Return a parent's values within the ends of its splines, unless a tight link fixes it.
+    def _restrained(self, copies: Floats, lacking: Bools) -> Floats:
+        """Return some copies (columns, n, k) without the far tails that would carry a mean off.
 
-        A loose trend can blame an outlier on any parent's tail, which would carry the mean off.
+        One stray value gives a residual such a tail, and a loose trend can blame an outlier on any
+        parent's. So they are held within their splines, unless a tight link fixes the parent.
         """
-        links, axis = self.links, self.axes[j]
-        tight = (link.column for link in links.links if link.is_tight)
-        if j in links.of or j in links.ancestry(tight) or not len(axis.partition):
-            return y
-        ends = np.r_[axis.partition, axis.atoms]
-        return y.clip(ends.min(), ends.max())
+        links, y = self.links, copies.reshape(len(copies), -1).copy()
+        lacking = lacking.repeat(copies.shape[2], axis=1)
+        z, moved = links.inner(y), np.zeros(y.shape[1], dtype=bool)
+        for j in links.of:
+            held = np.where(lacking[j], _within_splines(self.inner.axes[j], z[j]), z[j])
+            moved |= np.abs(held - z[j]) > 0
+            z[j] = held
+        y[:, moved] = links.outer(z[:, moved], np.where(lacking, np.nan, y)[:, moved])
+        fixed = links.ancestry(link.column for link in links.links if link.is_tight)
+        for j in set(range(len(y))) - fixed - links.of.keys():
+            y[j] = _within_splines(self.axes[j], y[j])
+        return y.reshape(copies.shape)
 
     def reconciled(self, best: Floats, rows: Observations) -> Floats:
         """A set's dummies follow its likeliest level, since each alone is likeliest to be 0."""
@@ -364,3 +372,11 @@ class Linked(Distribution):
             links.inward(self.draws(row, _FACTOR_DRAWS))[1][sorted(closed)].mean(axis=1).sum()
         )
         return self.inner.entropy(self._inward(row), inner) - float(mean_log_factor)
+
+
+def _within_splines(axis: Axis, y: Floats) -> Floats:
+    """Return y within the ends of an axis's splines and atoms, which leave out its far tails."""
+    if not len(axis.partition):
+        return y
+    ends = np.r_[axis.partition, axis.atoms]
+    return y.clip(ends.min(), ends.max())
