@@ -80,11 +80,9 @@ class Density:
     @property
     def kinds(self) -> dict[str, Kind]:
         """Each column's resolved kind, which can be passed again as ``columns=``."""
-        codes = {j for j, axis in enumerate(self.section.distribution.axes) if axis.has_codes}
-        return {
-            self.codecs[j].name: Categorical(open=True) if j in codes else self.codecs[j].kind
-            for j in self.section.shown
-        }
+        axes, codes = self.section.distribution.axes, Categorical(open=True)
+        shown = ((self.codecs[j], axes[j]) for j in self.section.shown)
+        return {codec.name: codes if axis.has_codes else codec.kind for codec, axis in shown}
 
     def logpdf(self, rows: Any) -> Floats:
         """Return the log density of each row, with its missing cells integrated out.
