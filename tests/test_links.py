@@ -500,3 +500,16 @@ def test_a_stray_value_does_not_carry_off_the_predictions(rng):
     name = model.links.column[0]
     largest = table.nlargest(50, "a")[3:]
     assert model.predict(name, largest).to_numpy() == pytest.approx(largest[name], rel=0.02)
+
+
+def test_a_lone_empty_cell_among_trends_matches_brute_force():
+    table = load_breast_cancer(as_frame=True).data.iloc[:, [0, 2, 3, 5, 6, 20, 22, 23]]
+    model, name = asp.fit(table), table.columns[0]
+    assert any(name in parents for parents in model.links.parents)
+    for _, row in table[:4].iterrows():
+        grid = np.linspace(0.3, 2, 20_001) * row[name]
+        f = np.exp(model.logpdf({**{k: np.full(len(grid), v) for k, v in row.items()}, name: grid}))
+        lacking = row.to_frame().T.assign(**{name: np.nan})
+        assert model.logpdf(lacking)[0] == pytest.approx(np.log(np.trapezoid(f, grid)), abs=0.02)
+        reached = np.interp(model.quantile(name, [0.05, 0.95], lacking)[0], grid, f.cumsum())
+        assert reached / f.sum() == pytest.approx([0.05, 0.95], abs=0.005)

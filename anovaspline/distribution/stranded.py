@@ -20,6 +20,7 @@ from anovaspline import kernels
 from anovaspline.arrays import Bools, Floats, Ints, blocks
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.distribution import Distribution
+from anovaspline.distribution.lone import lone_cell, traced_copies
 from anovaspline.links.link import Relation
 from anovaspline.links.pivoting import solved_copies
 from anovaspline.links.system import Links
@@ -128,6 +129,8 @@ class Completer:
         known = np.repeat(rows.values, count, axis=1)
         if not (stranded := np.flatnonzero(links.stranded(rows.values[:, :1])).tolist()):
             return links.outer(self.inner.draw(z, count, rng), known, rng), np.zeros(n * count)
+        if not self.rough and (lone := lone_cell(self.inner, links, rows)) is not None:
+            return traced_copies(self.inner, links, lone, rows.values, count, rng)
         # Rows that differ only in their stranded cells, as a marginal's do, share their draws.
         alike = not z.intervals and np.array_equal(z.values, z.values[:, [0] * n], equal_nan=True)
         drawn, logs = self._proposed(z[:1] if alike else z, count, rng)
