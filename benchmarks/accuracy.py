@@ -16,7 +16,7 @@ import anovaspline as asp
 
 def log_mass(model, rows):
     """log ∫ f and its error, by bridge sampling against a mixture: no quadrature rule."""
-    ours = model.sample(40_000, seed=0).to_numpy(float)
+    ours = model.sample(40_000, seed=0, rounded=False).to_numpy(float)
     centre, scale = np.median(rows, axis=0), rows.std(axis=0)
     proposal = peers.GaussianMixture(12, random_state=0, reg_covar=1e-5).fit(
         (ours[:10_000] - centre) / scale

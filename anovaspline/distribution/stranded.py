@@ -28,8 +28,9 @@ from anovaspline.links.system import Links
 _ERROR = 0.01  # The standard error at which a row's log density stops being refined.
 # A row starts with so many copies, and each refinement multiplies them by the next number.
 _FIRST_COPIES, _GROWTH = 128, 4
-# A call refines rows until it has made so many copies in all, or so many of one row.
-_BUDGET, MOST_COPIES = 1 << 20, 1 << 18
+# A call refines rows until it has made so many copies in all, or so many of one row. A copy costs
+# more with each link, so the budget is divided among up to so many of them.
+_BUDGET, MOST_COPIES, _COSTLY_LINKS = 1 << 22, 1 << 18, 4
 _PATTERN_COPIES = 1 << 13  # Each pattern of gaps costs about as much as so many copies.
 _ROUGH_COPIES = 16
 _BLOCK_COPIES = 1 << 16
@@ -91,12 +92,12 @@ class Completer:
         """
         count = max(int(2 * effective), _FIRST_COPIES // _GROWTH) if effective else _FIRST_COPIES
         count, todo = _ROUGH_COPIES if self.rough else count, np.arange(len(rows))
-        spent = 0
+        spent, budget = 0, _BUDGET // min(len(self.links.links), _COSTLY_LINKS)
         while len(todo):
             patterns = len(list(rows[todo].patterns())) if len(todo) > 1 else 0
             spent += count * len(todo)
             next_cost = _GROWTH * count * len(todo) + _PATTERN_COPIES * patterns
-            last = self.rough or spent + next_cost > _BUDGET or _GROWTH * count > MOST_COPIES
+            last = self.rough or spent + next_cost > budget or _GROWTH * count > MOST_COPIES
             again = []
             for some in self._completed(rows[todo], count, rng):
                 variances = 1 / some.effective - 1 / count  # Of the log mean weights.
