@@ -96,12 +96,14 @@ def cart(train, n):
 def nearness(train, test, drawn):
     """The draws' median distance to the nearest fitted row, over the held-out rows'.
 
-    It is taken on tables whose columns are all measurements, and is NaN on others.
+    It is taken in the measurements of a table that has mostly such columns, and is NaN otherwise.
     """
-    if not all(column.dtype.kind == "f" and column.nunique() > 100 for _, column in train.items()):
+    measured = [n for n, own in train.items() if own.dtype.kind == "f" and own.nunique() > 100]
+    if 3 * len(measured) < 2 * train.shape[1]:
         return np.nan
-    fitted, *others = (((t - train.mean()) / train.std()).dropna() for t in (train, test, drawn))
-    held_out, ours = (np.median(KDTree(fitted).query(t[train.columns])[0]) for t in others)
+    centre, spread = train[measured].mean(), train[measured].std()
+    fitted, *others = (((t[measured] - centre) / spread).dropna() for t in (train, test, drawn))
+    held_out, ours = (np.median(KDTree(fitted).query(t)[0]) for t in others)
     return ours / held_out
 
 
