@@ -283,7 +283,7 @@ class Density:
         """Return how unusual each cell is given the rest of its row, over rows × columns.
 
         For a number or an ordered level, that is twice the probability of its nearer tail. For any
-        other label or a periodic value, it is the probability of one that is no likelier. A cell
+        other label, code or periodic value, it is the chance of one that is no likelier. A cell
         that is empty, censored or given has NaN, unless it is impossible. A linked cell whose
         parent is empty is ranked among draws, and the row's other cells are judged without it.
 

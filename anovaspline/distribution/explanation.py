@@ -103,7 +103,7 @@ def cell_tails(section: Section, codecs: Sequence[Codec], rows: Observations) ->
 def _tails(section: Section, codec: Codec, j: int, rows: Observations) -> Floats:
     distribution, y = section.distribution, rows.values[j]
     axis, kind = distribution.axes[j], codec.kind
-    if isinstance(kind, Categorical) and not kind.ordered:
+    if axis.has_codes or (isinstance(kind, Categorical) and not kind.ordered):
         values, p = level_probabilities(section, j, rows)
         return tails.no_likelier(p, p[np.arange(len(y)), nearest(values, y)])
     if _lacks_marginal(section, j, rows):

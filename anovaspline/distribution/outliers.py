@@ -6,14 +6,12 @@ distance to the mass, and by the tails in which its cells lie. The three surpris
 Fisher's method. On the benchmark tables the sum ranks outliers better than any one or two do.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats, blocks
-from anovaspline.data.encoding import Codec
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.anomaly import tail_probabilities
 from anovaspline.distribution.density import Density
@@ -39,11 +37,10 @@ class Crowd:
     labels: Bools
 
     @classmethod
-    def of(cls, codecs: Sequence[Codec], y: Floats) -> Self:
+    def of(cls, labels: Bools, y: Floats) -> Self:
         """Return the crowd of these rows, which may have empty cells."""
         known = np.ma.masked_invalid(y)
         spread = known.std(axis=1, keepdims=True).filled(0)
-        labels = np.array([bool(codec.labels) for codec in codecs])
         return cls(y, known.mean(axis=1, keepdims=True).filled(0), spread + (spread == 0), labels)
 
     def distances(self, y: Floats, count: int) -> Floats:
@@ -77,6 +74,12 @@ class Crowd:
         return np.sum(surprises, axis=0) / np.maximum((~np.isnan(y)).sum(axis=0), 1)
 
 
+def _nominal(density: Density) -> Bools:
+    """Tell which columns hold labels or codes, between which there is no distance."""
+    pairs = zip(density.codecs, density.section.distribution.axes, strict=True)
+    return np.array([bool(codec.labels) or axis.has_codes for codec, axis in pairs])
+
+
 def gross_rows(density: Density, y: Floats) -> Bools:
     """Tell which rows are so far from the rest that a model should not learn from them.
 
@@ -85,11 +88,11 @@ def gross_rows(density: Density, y: Floats) -> Bools:
     """
     axes = density.section.distribution.axes
     at_atoms = [axis.atom_index(np.nan_to_num(own)) >= 0 for axis, own in zip(axes, y, strict=True)]
-    y = np.where(np.array(at_atoms) | [[bool(c.labels)] for c in density.codecs], np.nan, y)
+    y = np.where(np.array(at_atoms) | _nominal(density)[:, None], np.nan, y)
     cells = (~np.isnan(y)).sum(axis=0)
     if not len(some := np.random.default_rng(0).permutation(np.flatnonzero(cells))[:_CROWD_ROWS]):
         return cells > 0
-    distances = Crowd.of(density.codecs, y[:, some]).distances(y, int(_CROWD * len(some)) + 1)
+    distances = Crowd.of(_nominal(density), y[:, some]).distances(y, int(_CROWD * len(some)) + 1)
     logs = np.log(distances + 1e-300)
     low, high, most = np.quantile(logs[cells > 0], [0.25, 0.75, 1 - _MOST_GROSS])
     fence = max(high + _OUTER_FENCE * (high - low), most + 1e-9)
@@ -118,8 +121,7 @@ class Outlyingness:
             section.distribution.draw_recorded(density.codecs, section.fixed, count, rng)
         )
         drawn = drawn[~section.distribution.strays(drawn)]
-        codecs = [density.codecs[j] for j in self._shown]
-        self._crowd = Crowd.of(codecs, drawn.values[self._shown, :_DRAWS])
+        self._crowd = Crowd.of(_nominal(density)[self._shown], drawn.values[self._shown, :_DRAWS])
         self._references = np.sort(self._views(reference := drawn[_DRAWS:]))
         self._totals = np.sort(self._total(reference))
 

@@ -52,7 +52,7 @@ def dependence(record: Record, pair: Subset, draws: Floats) -> str:
     j, k = cause_first(record, pair)
     a, b = (Variable(record.codecs[i], record.estimate.space.axes[i]) for i in (j, k))
     x, y = draws[j], draws[k]
-    numbers = [not v.codec.labels and (not v.has_levels or len(v.levels) > 2) for v in (a, b)]
+    numbers = [not v.is_label and (not v.has_levels or len(v.levels) > 2) for v in (a, b)]
     if not numbers[1]:
         if not numbers[0]:
             return _between_levels(a, x, b, y)
@@ -203,7 +203,8 @@ def findings(
 def _headlines(record: Record) -> list[Subset]:
     """Return the pairs to open with. A label of many levels has one, or it would take them all."""
     axes, pairs = record.estimate.space.axes, list[Subset]()
-    many = {j for j, c in enumerate(record.codecs) if c.labels and len(axes[j].atoms) > MOST_LEVELS}
+    variables = enumerate(map(Variable, record.codecs, axes, strict=True))
+    many = {j for j, v in variables if v.is_label and len(v.axis.atoms) > MOST_LEVELS}
     for pair in worth_telling(record, 2, 4 * _PAIRS):
         if not any(many & {*pair} & {*earlier} for earlier in pairs):
             pairs.append(pair)

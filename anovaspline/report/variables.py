@@ -35,8 +35,13 @@ class Variable:
         return not len(self.axis.partition)
 
     @property
+    def is_label(self) -> bool:
+        """Whether it holds labels or codes, which have no mean."""
+        return bool(self.codec.labels) or self.axis.has_codes
+
+    @property
     def is_ordered(self) -> bool:
-        return bool(getattr(self.codec.kind, "ordered", True))
+        return bool(getattr(self.codec.kind, "ordered", not self.axis.has_codes))
 
     @cached_property
     def levels(self) -> Floats:
@@ -88,6 +93,8 @@ class Variable:
         y, codec = np.asarray(y, dtype=float), self.codec
         if codec.labels:
             return [*map(str, codec.coordinates(y))]
+        if self.axis.has_codes:
+            return [f"{code:.0f}" for code in y]
         if codec.storage == "datetime":
             brief = np.ptp(self.axis.partition if len(self.axis.partition) else y) < 30 * _DAY
             return [

@@ -167,3 +167,12 @@ def test_codes_are_found_beneath_growth(rng):
     pig, week = np.divmod(np.arange(840), 12)
     weight = 25 + 7 * week + rng.normal(0, 6, 70)[pig] + rng.normal(0, 3, 840)
     assert has_codes(asp.fit({"pig": pig, "week": week, "weight": weight}))
+
+
+def test_the_least_code_is_no_tail_and_the_report_tells_of_no_trend(fitted, tmp_path):
+    means, _, model = fitted
+    typical = {"firm": means.index[[0, -1]], "x": means.iloc[[0, -1]].to_numpy()}
+    assert model.explain(typical).firm.min() > 0.3
+    model.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert means[int(page.partition("x is highest where firm is ")[2].split()[0])] > 1
