@@ -22,6 +22,7 @@ from anovaspline.arrays import Bools, Floats, Ints, compiled, sparse_rows
 from anovaspline.axes.cells import Cells
 from anovaspline.axes.eigenbasis import Eigenbasis
 from anovaspline.axes.scales import Scale
+from anovaspline.data.encoding import Codec
 from anovaspline.data.ties import tie_tolerance
 
 MAX_NODES = 1024  # With so many, a conditional spread of 0.3% of the column's own is resolved.
@@ -310,3 +311,8 @@ class Axis(ABC):
     def with_kernels(self, pieces: int) -> Self:
         """Return the axis with smoothing kernels on this many pieces as its basis."""
         return self
+
+
+def holds_labels(codec: Codec, axis: Axis) -> bool:
+    """Tell whether a column holds labels or codes, which have no mean and no distances."""
+    return bool(codec.labels) or axis.has_codes

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from anovaspline.arrays import BLOCK_ROWS, Floats
+from anovaspline.axes.axis import holds_labels
 from anovaspline.data import sources
 from anovaspline.data.censoring import Censored, with_intervals
 from anovaspline.data.encoding import Codec
@@ -248,7 +249,7 @@ class Density:
         """
         j, known = self._asked(name, rows)
         codec, rng = self.codecs[j], np.random.default_rng(0)
-        if codec.labels or self.section.distribution.axes[j].has_codes:
+        if holds_labels(codec, self.section.distribution.axes[j]):
             values, p = explanation.level_probabilities(self.section, j, known)
             y = values[p.argmax(axis=1)]
         else:

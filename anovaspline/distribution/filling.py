@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from anovaspline.arrays import Bools, Floats, nearest
-from anovaspline.axes.axis import Axis
+from anovaspline.axes.axis import Axis, holds_labels
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Periodic
 from anovaspline.data.observations import Observations
@@ -31,7 +31,7 @@ def best_values(
 
 def _best(codec: Codec, axis: Axis, spread: Spread) -> Floats:
     values, p = np.broadcast_arrays(spread.values, spread.probabilities)
-    if codec.labels or axis.has_codes:
+    if holds_labels(codec, axis):
         levels = axis.atoms if axis.has_codes else np.arange(len(codec.labels))
         places = np.repeat(np.arange(len(p)), p.shape[1]), nearest(levels, values.ravel())
         return levels[np.ravel(coo_array((p.ravel(), places)).tocsr().argmax(axis=1))]

@@ -22,8 +22,7 @@ _DEFENSIVE = 0.02  # The share of the copies that is spread evenly, in case a pe
 
 def lone_cell(inner: Distribution, links: Links, rows: Observations) -> int | None:
     """Return the one column that some like rows lack, if their density along it has no atom."""
-    unknown = np.flatnonzero(np.isnan(rows.values[:, 0])).tolist()
-    if len(unknown) != 1 or rows.intervals or (j := unknown[0]) in inner.given:
+    if len(rows.unknown) != 1 or rows.intervals or (j := rows.unknown[0]) in inner.given:
         return None
     own = [link for link in links.links if j in (link.column, *link.parents)]
     axes = [links.axes[j], *(inner.axes[link.column] for link in own)]

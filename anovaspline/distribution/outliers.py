@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from anovaspline.arrays import Bools, Floats, blocks
+from anovaspline.axes.axis import holds_labels
 from anovaspline.data.observations import Observations
 from anovaspline.distribution.anomaly import tail_probabilities
 from anovaspline.distribution.density import Density
@@ -75,9 +76,8 @@ class Crowd:
 
 
 def _nominal(density: Density) -> Bools:
-    """Tell which columns hold labels or codes, between which there is no distance."""
-    pairs = zip(density.codecs, density.section.distribution.axes, strict=True)
-    return np.array([bool(codec.labels) or axis.has_codes for codec, axis in pairs])
+    axes = density.section.distribution.axes
+    return np.array([*map(holds_labels, density.codecs, axes, strict=True)])
 
 
 def gross_rows(density: Density, y: Floats) -> Bools:

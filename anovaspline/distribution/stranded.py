@@ -91,22 +91,22 @@ class Completer:
         Enough is so many `effective` ones, or else those that give its density to `_ERROR`.
         """
         count = max(int(2 * effective), _FIRST_COPIES // _GROWTH) if effective else _FIRST_COPIES
-        count, todo = _ROUGH_COPIES if self.rough else count, np.arange(len(rows))
+        count, pending = _ROUGH_COPIES if self.rough else count, np.arange(len(rows))
         spent, budget = 0, _BUDGET // min(len(self.links.links), _COSTLY_LINKS)
-        while len(todo):
-            patterns = len(list(rows[todo].patterns())) if len(todo) > 1 else 0
-            spent += count * len(todo)
-            next_cost = _GROWTH * count * len(todo) + _PATTERN_COPIES * patterns
+        while len(pending):
+            patterns = len(list(rows[pending].patterns())) if len(pending) > 1 else 0
+            spent += count * len(pending)
+            next_cost = _GROWTH * count * len(pending) + _PATTERN_COPIES * patterns
             last = self.rough or spent + next_cost > budget or _GROWTH * count > MOST_COPIES
             again = []
-            for some in self._completed(rows[todo], count, rng):
+            for some in self._completed(rows[pending], count, rng):
                 variances = 1 / some.effective - 1 / count  # Of the log mean weights.
                 done = last | (some.effective >= effective if effective else variances < _ERROR**2)
-                own = todo[some.rows]
+                own = pending[some.rows]
                 again.append(own[~done])
                 if done.any():
                     yield Completed(own[done], some.copies[:, done], some.log_weights[done])
-            todo, count = np.concatenate(again), count * _GROWTH
+            pending, count = np.concatenate(again), count * _GROWTH
 
     def _completed(
         self, rows: Observations, count: int, rng: np.random.Generator

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import circmean
 
 from anovaspline.arrays import Floats, Ints, nearest
-from anovaspline.axes.axis import Axis
+from anovaspline.axes.axis import Axis, holds_labels
 from anovaspline.axes.scales import Scale
 from anovaspline.data.encoding import Codec
 from anovaspline.data.kinds import Periodic
@@ -37,7 +37,7 @@ class Variable:
     @property
     def is_label(self) -> bool:
         """Whether it holds labels or codes, which have no mean."""
-        return bool(self.codec.labels) or self.axis.has_codes
+        return holds_labels(self.codec, self.axis)
 
     @property
     def is_ordered(self) -> bool:
